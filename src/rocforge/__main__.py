@@ -1,0 +1,3 @@
+from rocforge.cli import run
+
+run()

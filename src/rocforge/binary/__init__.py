@@ -1,0 +1,1 @@
+"""ELF files, offload bundles and kernel data. Knows nothing of conda."""

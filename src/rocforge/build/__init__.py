@@ -1,0 +1,1 @@
+"""Rendering recipes and turning them into tested packages."""

@@ -1,0 +1,1 @@
+"""Indexing, storing and publishing conda channels."""

@@ -1,0 +1,1 @@
+"""Proof that a package works: the audit, the smoke test and the doctor."""

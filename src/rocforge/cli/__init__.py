@@ -1,0 +1,77 @@
+"""The command line. Errors are caught here, once, and become a message and an exit code."""
+
+import errno
+import importlib
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from rocforge import __version__
+from rocforge.cli import commands
+from rocforge.errors import INTERRUPTED, MachineError, RocforgeError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, as `rocforge ARGUMENTS...` would, and return its exit code."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    debug = "--debug" in words
+    try:
+        _application()([word for word in words if word != "--debug"], prog_name="rocforge")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            print("Interrupted. The same command carries on from here.", file=sys.stderr)
+        return int(stop.code or 0)
+    except (RocforgeError, OSError) as error:
+        if debug:
+            raise
+        failure = error if isinstance(error, RocforgeError) else _explain(error)
+        print(f"error: {failure}", file=sys.stderr)
+        return failure.exit_code
+    return 0
+
+
+def run() -> NoReturn:
+    # A job runner's SIGTERM gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(main())
+
+
+def _application() -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_options)
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+        application.command(module.name)(command)
+    return application
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rocforge {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on errors.")] = False,
+) -> None:
+    """Build, prove and publish conda packages of MAGMA, MIOpen and PyTorch for ROCm."""
+
+
+def _explain(error: OSError) -> MachineError:
+    cause = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return MachineError(cause, "Free some space (see `rocforge cache`) and run it again.")
+    return MachineError(cause, "Mend that and run it again; --debug shows where it happened.")

@@ -1,0 +1,63 @@
+"""Settings, all of which are environment variables. docs/settings.md lists them."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+from rocforge.errors import InputError
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt])(i?)b?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache: Path
+    """Kept between runs: tools, build roots, downloads, objects and finished packages."""
+    scratch: Path
+    """Work in progress. Anything here may be deleted while no build runs."""
+    cache_limit: int = 60 * 10**9
+    conda_forge: str = "conda-forge"
+    debian_mirror: str | None = None
+    ubuntu_mirror: str | None = None
+    amd_repository: str = "https://repo.radeon.com"
+    amd_key: str | None = None
+    """A file or URL holding the key that signs `amd_repository`; by default the one it serves."""
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
+        def get(name: str) -> str | None:
+            return environment.get(f"ROCFORGE_{name}", "").strip() or None
+
+        cache = _folder("CACHE", get("CACHE") or platformdirs.user_cache_dir("rocforge"))
+        limit = get("CACHE_LIMIT")
+        return cls(
+            cache=cache,
+            scratch=_folder("SCRATCH", get("SCRATCH") or str(cache / "scratch")),
+            cache_limit=parse_size(limit) if limit else cls.cache_limit,
+            conda_forge=get("CONDA_FORGE") or cls.conda_forge,
+            debian_mirror=get("DEBIAN_MIRROR"),
+            ubuntu_mirror=get("UBUNTU_MIRROR"),
+            amd_repository=(get("AMD_REPOSITORY") or cls.amd_repository).rstrip("/"),
+            amd_key=get("AMD_KEY"),
+        )
+
+
+def parse_size(text: str) -> int:
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise InputError(f"{text!r} is not a size.", "Write it like 40G, 1.5 TB or 500MiB.")
+    number, unit, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** ("kmgt".index(unit.lower()) + 1))
+
+
+def _folder(name: str, text: str) -> Path:
+    path = Path(text).expanduser().resolve()
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is not a folder.", f"Set ROCFORGE_{name} to one.")
+    return path

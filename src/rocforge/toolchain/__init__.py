@@ -1,0 +1,1 @@
+"""Where ROCm, build roots, sources and the conda tools come from."""

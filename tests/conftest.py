@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from rocforge.cli import main
+from rocforge.settings import Settings
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def settings():
+    """The user's real cache, so that tools and build roots are installed only once."""
+    return Settings.from_environment()
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run the command line in this process; returns (exit code, stdout, stderr)."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return code, *capfd.readouterr()
+
+    return run
