@@ -1,0 +1,79 @@
+"""A working folder, such as output/, kept valid as a channel. Nothing is refused here."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from rocforge.channel.records import NOARCH, SUBDIR, Record, is_package_name, read_record
+from rocforge.channel.repodata import REPODATA, VARIANTS, dump_repodata, records_in
+from rocforge.check.report import report_path
+from rocforge.files import link_or_copy, write_atomically
+
+LOCK = ".lock"
+
+# A file whose size and time are as its record has them is not read again.
+_MODIFIED = "rocforge_mtime_ns"
+
+
+def add_to_folder(folder: Path, packages: Sequence[Path]) -> None:
+    """Place packages and their reports, replacing any of the same name, and index the folder."""
+    for subdir in (NOARCH, SUBDIR):
+        (folder / subdir).mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / LOCK):
+        known = {subdir: _read_index(folder / subdir) for subdir in (NOARCH, SUBDIR)}
+        everything = known[NOARCH] | known[SUBDIR]
+        arrivals = {package: _record(package, everything) for package in packages}
+        for subdir, records in known.items():
+            here = {path: record for path, record in arrivals.items() if record["subdir"] == subdir}
+            _update(folder / subdir, records, here)
+
+
+def _update(subdir: Path, records: dict[str, Record], arrivals: Mapping[Path, Record]) -> None:
+    for package, record in arrivals.items():
+        destination = subdir / package.name
+        if not _describes(record, destination):
+            # The index must never vouch for bytes that are about to be replaced.
+            if records.pop(package.name, None):
+                _write_index(subdir, records)
+            report_path(destination).unlink(missing_ok=True)
+            link_or_copy(package, destination)
+            os.utime(destination, ns=(record[_MODIFIED], record[_MODIFIED]))
+        records[package.name] = record
+        if report_path(package).is_file():
+            _write_if_changed(report_path(destination), report_path(package).read_bytes())
+    present = (path for path in subdir.iterdir() if is_package_name(path.name))
+    _write_index(subdir, {path.name: _record(path, records) for path in present})
+
+
+def _record(package: Path, known: Mapping[str, Record]) -> Record:
+    if (record := known.get(package.name)) and _describes(record, package):
+        return record
+    return read_record(package) | {_MODIFIED: package.stat().st_mtime_ns}
+
+
+def _describes(record: Record, package: Path) -> bool:
+    if not package.is_file():
+        return False
+    status = package.stat()
+    return (record.get("size"), record.get(_MODIFIED)) == (status.st_size, status.st_mtime_ns)
+
+
+def _read_index(subdir: Path) -> dict[str, Record]:
+    try:
+        return records_in(json.loads((subdir / REPODATA).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}  # It only saves work: the packages say the same.
+
+
+def _write_index(subdir: Path, records: Mapping[str, Record]) -> None:
+    for variant in VARIANTS:
+        (subdir / variant).unlink(missing_ok=True)
+    _write_if_changed(subdir / REPODATA, dump_repodata(subdir.name, records))
+
+
+def _write_if_changed(path: Path, content: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content)
