@@ -1,0 +1,106 @@
+"""Running the tools that set a machine up: tied to this process, logged, and explained."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from rocforge.errors import MachineError
+from rocforge.settings import Settings
+
+_SECRETS = re.compile(
+    r"(?<=://)[^/\s]*(?=@)"  # user and password
+    r"|(?<=/t/)[\w-]{8,}"  # a conda token
+    r"|(?<=[?&])(?=[\w.-]+=)[^\s'\")]+"  # a query, which may be a signature
+)
+# Most telling first: apt ends with a summary, such as "some index files failed to download".
+_ERRORS = (
+    re.compile(r"No space left on device|Disk quota exceeded|not enough free space"),
+    re.compile(r"NO_PUBKEY|Missing key|EXPKEYSIG|BADSIG|(Pre)?Depends: .* but "),
+    re.compile(r"^(E: |error: |bwrap: |tar: |dpkg-deb: )", re.IGNORECASE),
+)
+
+
+def redact(text: str) -> str:
+    """Hide the credentials in any URL that `text` holds."""
+    return _SECRETS.sub("***", text)
+
+
+def first_error(lines: Sequence[str]) -> str:
+    telling = (line for pattern in _ERRORS for line in lines if pattern.search(line))
+    last = next((line for line in reversed(lines) if line.strip()), "it printed nothing")
+    return re.sub(r"^([EW]|error): ", "", redact(next(telling, last)).strip())[:600]
+
+
+def tethered(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str],
+    cwd: Path = Path(),
+    inherit: Sequence[str] | None = None,
+) -> list[str]:
+    """A command line that runs `argv`, and ends all it started when its caller ends.
+
+    The command gets `env` and the variables named in `inherit` (by default, all). Those are
+    passed by name, because a proxy's password does not belong on a command line.
+    """
+    request = json.dumps({"env": dict(env), "cwd": str(cwd), "inherit": inherit})
+    script = Path(__file__).with_name("tether.py")
+    return [sys.executable, "-I", "-S", str(script), request, *map(str, argv)]
+
+
+@dataclass(frozen=True)
+class Log:
+    """The full output of the tools that one job runs."""
+
+    path: Path
+
+    @classmethod
+    def start(cls, name: str, settings: Settings) -> Self:
+        path = settings.cache / "logs" / f"{name}.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("")
+        return cls(path)
+
+    def run(
+        self,
+        argv: Sequence[str | Path],
+        *,
+        failure: str,
+        next_step: str = "",
+        env: Mapping[str, str] | None = None,
+        watch: Callable[[str], object] | None = None,
+    ) -> list[str]:
+        """Return the lines that `argv` printed; `watch` sees each as it comes."""
+        lines = []
+        with (
+            self.path.open("a", buffering=1, encoding="utf-8", errors="replace") as log,
+            subprocess.Popen(
+                tethered(argv, env={"LC_ALL": "C.UTF-8", "LANGUAGE": "", **(env or {})}),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="surrogateescape",
+            ) as process,
+        ):
+            try:
+                print("$", redact(shlex.join(map(str, argv))), file=log)
+                for line in process.stdout or ():
+                    lines.append(line.rstrip("\n"))
+                    log.write(redact(line))
+                    if watch:
+                        watch(lines[-1])
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode:
+            raise MachineError(
+                f"{failure}: {first_error(lines)}", f"{next_step}\nThe log is {self.path}".strip()
+            )
+        return lines
