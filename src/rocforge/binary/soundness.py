@@ -45,6 +45,11 @@ def problems_of(image: Image) -> list[str]:
     return problems
 
 
+def require_sound(image: Image) -> None:
+    if problems := problems_of(image):
+        raise image.file.damaged(problems[0])
+
+
 def _reason(error: DamagedError) -> str:
     return error.cause.rpartition(" is damaged: ")[2].removesuffix(".")
 
