@@ -1,0 +1,30 @@
+"""Where ROCm's libraries look, from their own folder, for the data that they load at run time."""
+
+from pathlib import Path
+
+from rocforge.check.audit.contents import Binary, find_text
+from rocforge.check.audit.subject import Subject
+
+# In order: a library takes the first that exists, even if that one is empty.
+_PLACES = {
+    "rocblas": (
+        "../../Tensile/library",
+        "library",
+        "../rocblas/library",
+        "../Tensile/library",
+        "rocblas/library",
+    ),
+    "hipblaslt": ("../Tensile/library", "library", "hipblaslt/library"),
+    # The second is for a multiarch folder, the third for PyTorch's wheels.
+    "miopen": ("../share/miopen/db", "../../share/miopen/db", "share/miopen/db"),
+}
+
+
+def data_folder(library: Binary, subject: Subject) -> Path | None:
+    places = _PLACES.get(library.family, ())
+    # Debian's rocBLAS first tries a folder named for its own version.
+    if library.family == "rocblas" and any(library.path.parent.glob("rocblas/[0-9]*/library")):
+        versioned = find_text(library.path, rb"rocblas/[0-9][0-9.]{0,20}/library")
+        places = (versioned, *places) if versioned else places
+    folders = (subject.resolve(library.path.parent / place) for place in places)
+    return next((folder for folder in folders if folder and folder.is_dir()), None)

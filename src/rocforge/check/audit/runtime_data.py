@@ -1,0 +1,90 @@
+"""Files that no ELF header names, but that libraries open while they run."""
+
+from collections.abc import Iterator
+
+from rocforge.check.audit.contents import Binary, family_of, find_text
+from rocforge.check.audit.evidence import Evidence, Fault, error, warning
+from rocforge.check.audit.lookups import data_folder
+from rocforge.check.audit.subject import Kind, Subject
+
+_ROCRAND_HEADER = "rocrand/rocrand_xorwow.h"
+
+
+def check(evidence: Evidence) -> Iterator[Fault]:
+    subject = evidence.subject
+    for title in ("rocBLAS", "hipBLASLt"):
+        for library in evidence.libraries(title.lower()):
+            yield from _tensile(library, title, subject)
+    for library in evidence.libraries("miopen"):
+        yield from _miopen_headers(library, subject)
+        yield from _miopen_compiler(library, subject)
+        yield from _miopen_databases(library, subject)
+    for library in evidence.libraries("drm_amdgpu"):
+        yield from _gpu_names(library, subject)
+
+
+def _tensile(library: Binary, title: str, subject: Subject) -> Iterator[Fault]:
+    if not data_folder(library, subject) and not subject.may_come_from(library.family, "tensile"):
+        place = subject.name(library.path.parent / library.family / "library")
+        yield error(
+            library.path,
+            f"{title} finds no Tensile files beside it. The first matrix product fails with "
+            f'"Cannot read TensileLibrary.dat". Put them in {place}.',
+        )
+
+
+def _miopen_headers(library: Binary, subject: Subject) -> Iterator[Fault]:
+    includes = (library.path.parent / up / "include" for up in ("..", "../.."))
+    if any(subject.resolve(folder / _ROCRAND_HEADER) for folder in includes):
+        return
+    # MIOpen embeds its kernels' sources, and older dropout kernels did without rocRAND.
+    is_older = find_text(library.path, b"MIOpenDropout") and not find_text(
+        library.path, rb"rocrand_xorwow\.h"
+    )
+    if not is_older and not subject.may_come_from("rocrand"):
+        yield (warning if subject.kind is Kind.LIBRARY else error)(
+            library.path,
+            f"MIOpen compiles kernels at run time, and include/{_ROCRAND_HEADER} is missing. "
+            'Dropout and recurrent layers fail with "miopenStatusUnknownError". '
+            "Ship rocRAND's headers with it.",
+        )
+
+
+def _miopen_compiler(library: Binary, subject: Subject) -> Iterator[Fault]:
+    if {"amd_comgr", "hiprtc"} & set(map(family_of, library.elf.needed)):
+        return
+    compiler = find_text(library.path, rb"/(?:usr|opt)/[\w./-]{0,200}clang\+\+[\w.-]{0,20}\0")
+    if compiler and not _is_there(compiler, subject):
+        yield warning(
+            library.path,
+            f"MIOpen was built without comgr, and names {compiler} to compile its kernels. "
+            "On a machine without that compiler, expect convolutions to fail with "
+            '"miopenStatusUnknownError". Install it, or build MIOpen with MIOPEN_USE_COMGR=ON.',
+        )
+
+
+def _miopen_databases(library: Binary, subject: Subject) -> Iterator[Fault]:
+    folder = data_folder(library, subject)
+    if not (folder and any(folder.iterdir())) and not subject.may_come_from("miopen"):
+        yield warning(
+            library.path,
+            "MIOpen has no databases in share/miopen/db. Unless they are built into it, the "
+            "first run of each convolution is slow while it searches for a kernel. "
+            "Ship them if the supplier has any.",
+        )
+
+
+def _gpu_names(library: Binary, subject: Subject) -> Iterator[Fault]:
+    path = find_text(library.path, rb"/[^\0\n]{0,1024}?/amdgpu\.ids\0")
+    if path and not _is_there(path, subject):
+        yield warning(
+            library.path,
+            f"libdrm looks for {path}, which is not in the {subject.kind}. On a machine without "
+            'it, programs print "amdgpu.ids: No such file or directory" and GPUs lose their '
+            "names. Use a libdrm that ships the file and is told where, as conda-forge's is.",
+        )
+
+
+def _is_there(absolute: str, subject: Subject) -> bool:
+    place = subject.place(absolute)
+    return bool(place and subject.resolve(place))
