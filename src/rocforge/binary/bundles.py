@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rocforge.binary import headers as h
+from rocforge.binary.compression import refuse_bomb
 from rocforge.binary.image import Image
 from rocforge.binary.offload import Bundle, read_bundle, starts_bundle
 from rocforge.binary.pointers import RECORD_START, RECORDS, pointers
@@ -14,6 +15,7 @@ from rocforge.releases.targets import GpuTarget
 __all__ = ["FATBIN", "Bundle", "bundles_of", "read_bundles", "serves"]
 
 FATBIN = ".hip_fatbin"
+MOST_FATBINS = 64
 MOST_BUNDLES = 100_000
 MOST_ENTRIES_IN_ALL = 1_000_000
 LONGEST_PADDING = 4 << 20
@@ -44,7 +46,10 @@ def serves(targets: Iterable[GpuTarget], gpu: GpuTarget) -> bool:
 
 
 def _in_sections(image: Image) -> Iterator[Bundle]:
-    for section in image.sections_named(FATBIN):
+    sections = image.sections_named(FATBIN)
+    if len(sections) > MOST_FATBINS:
+        raise image.file.damaged(f"it is over the limit of {MOST_FATBINS} {FATBIN} sections")
+    for section in sections:
         if section.type != h.SHT_NOBITS:
             yield from _walk(image.contents(section))
         # A file of debug symbols has the records emptied too.
@@ -98,11 +103,13 @@ def _skip_padding(span: Span, start: int) -> int:
 
 def _limited(bundles: Iterable[Bundle], file: Span) -> list[Bundle]:
     found: list[Bundle] = []
-    entries = stored = 0
+    entries = stored = expanded = 0
     for bundle in bundles:
         found.append(bundle)
         entries += len(bundle.entries)
         stored += bundle.size
+        expanded += bundle.envelope.content_size if bundle.envelope else 0
+        refuse_bomb(expanded, file)
         if stored > file.size:
             raise file.damaged("its offload bundles overlap")
         if len(found) > MOST_BUNDLES or entries > MOST_ENTRIES_IN_ALL:

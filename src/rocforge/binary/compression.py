@@ -13,7 +13,7 @@ from rocforge.binary.span import CHUNK, Span
 
 MAGIC = b"CCOB"
 ZLIB, ZSTD = 0, 1
-LARGEST_CONTENT = 16 << 30
+LARGEST_CONTENT = 64 << 30
 LARGEST_WINDOW = 256 << 20
 """Twice what clang asks of zstd at any level."""
 HIGHEST_RATIO, ANY_RATIO_BELOW = 1000, 64 << 20
@@ -46,10 +46,16 @@ def read_envelope(span: Span) -> tuple[Envelope, int]:
         raise span.unsupported(f"its GPU code is compressed by unknown method {method}")
     *stated, content_size, checksum = span.unpack(_FIELDS[version], _PREFIX.size, _WHAT)
     envelope = Envelope(version, method, content_size, checksum)
-    _refuse_bomb(envelope, span)
+    refuse_bomb(content_size, span)
     size = stated[0] if stated else _measure(envelope, span)
-    _refuse_bomb(envelope, span.part(0, size, _WHAT))
+    refuse_bomb(content_size, span.part(0, size, _WHAT))
     return envelope, size
+
+
+def refuse_bomb(content_size: int, stored: Span) -> None:
+    limit = min(LARGEST_CONTENT, max(ANY_RATIO_BELOW, HIGHEST_RATIO * stored.size))
+    if content_size > limit:
+        raise stored.damaged(f"its GPU code would expand past its limit of {limit} bytes")
 
 
 def decompress(envelope: Envelope, stored: Span, step: int = CHUNK) -> Iterator[bytes]:
@@ -162,11 +168,3 @@ def _zstd_frame_size(span: Span, content_size: int) -> int:
         if is_last:
             return position + trailer
     raise span.damaged(f"{_WHAT} has no end")
-
-
-def _refuse_bomb(envelope: Envelope, stored: Span) -> None:
-    limit = min(LARGEST_CONTENT, max(ANY_RATIO_BELOW, HIGHEST_RATIO * stored.size))
-    if envelope.content_size > limit:
-        raise stored.damaged(
-            f"{_WHAT} would expand to {envelope.content_size} bytes, over its limit of {limit}"
-        )

@@ -12,7 +12,7 @@ from rocforge.binary.headers import Header, Section, Segment
 from rocforge.binary.span import Span, open_span
 from rocforge.errors import InputError
 
-MOST_SEGMENTS = 1024
+MOST_SEGMENTS = 256
 MOST_SECTIONS = 1 << 18
 MOST_DYNAMIC_ENTRIES = 4096
 

@@ -12,6 +12,7 @@ RECORDS = ".hipFatBinSegment"
 RECORD_START = b"FPIH\1\0\0\0"
 """A record is this magic and version, a pointer to its bundle, and a spare pointer."""
 RECORD_SIZE = 24
+MOST_RELOCATIONS = 5_000_000
 
 _RELA = Struct("<QIIq")
 _ADDEND_AT = 16
@@ -87,7 +88,9 @@ def _relr_places(image: Image) -> Iterator[int]:
 
 
 def _in_place(image: Image, places: Iterator[int], into: range) -> Iterator[Pointer]:
-    for place in places:
+    for count, place in enumerate(places):
+        if count == MOST_RELOCATIONS:
+            raise image.file.damaged(f"it is over the limit of {MOST_RELOCATIONS} relocations")
         word = image.at(place, WORD.size, "a relocated word")
         (target,) = word.unpack(WORD, 0, "a relocated word")
         if target in into:

@@ -17,7 +17,7 @@ from rocforge.errors import InputError
 
 CHUNK = 1 << 20
 LARGEST_TABLE = 128 << 20
-"""The most that is held in memory at once. libtorch's largest table is a tenth of this."""
+"""The most that is held in memory at once: room for five million relocations or symbols."""
 
 
 class DamagedError(InputError):
