@@ -1,0 +1,112 @@
+"""Which packages may be published: those that were proven, as the very bytes that they are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rocforge.channel.records import EXTENSIONS, NOARCH, SUBDIR, Record, read_record
+from rocforge.check.report import SUFFIX, Report, read_report
+from rocforge.errors import InputError, PublishError
+from rocforge.releases.version import RocmVersion
+
+# The key under which an index's record sums up the package's report.
+PROOF = "rocforge"
+
+_WARNINGS_KEPT = 5
+_PROBLEMS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Candidate:
+    path: Path
+    record: Record
+
+
+def admit(paths: Sequence[Path]) -> dict[str, Candidate]:
+    """Read the packages, or folders of them, and refuse them all if any is unproven."""
+    candidates: dict[str, Candidate] = {}
+    problems = []
+    for package in find_packages(paths):
+        record, report = read_record(package), read_report(package)
+        problem = _problem(record, report)
+        if problem or not report:
+            problems.append(f"{package.name} {problem}.")
+            continue
+        candidate = Candidate(package, record | {PROOF: proof_of(report)})
+        other = candidates.setdefault(package.name, candidate)
+        if other.record["sha256"] != record["sha256"]:
+            raise InputError(f"{other.path} and {package} differ.", "Name only one of them.")
+    if problems:
+        raise refusal(problems, "Build them again with `rocforge build`, or name only the others.")
+    return candidates
+
+
+def find_packages(paths: Sequence[Path]) -> list[Path]:
+    packages = []
+    for path in paths:
+        if path.is_dir():
+            folders = (path, path / SUBDIR, path / NOARCH)
+            found = [p for folder in folders for e in EXTENSIONS for p in folder.glob(f"[!.]*{e}")]
+            if not found:
+                raise InputError(f"{path} holds no packages.", "Build one first.")
+            packages += sorted(found)
+        elif not path.exists():
+            raise InputError(f"{path} does not exist.", "Name a package, or a folder like output.")
+        elif not path.name.endswith((SUFFIX, "repodata.json")):  # Swept up by a shell's `*`.
+            packages.append(path)
+    if not packages:
+        raise InputError("No package was named.", "Name a package, or a folder like output.")
+    return list(dict.fromkeys(package.absolute() for package in packages))
+
+
+def proof_of(report: Report) -> dict[str, Any]:
+    """Enough of a report to place and show a package without fetching anything else."""
+    warnings = [f"{f.file}: {f.message}" for f in report.findings if f.severity == "warning"]
+    statuses = [outcome.status for outcome in report.outcomes]
+    return {
+        "rocm": report.rocm,
+        "profile": report.profile,
+        "targets": list(report.targets),
+        "warnings": len(warnings),
+        "first_warnings": [warning[:300] for warning in warnings[:_WARNINGS_KEPT]],
+        "smoke_passed": statuses.count("passed"),
+        "smoke_skipped": statuses.count("skipped"),
+    }
+
+
+def release_of(record: Record) -> RocmVersion | None:
+    release = record.get(PROOF, {}).get("rocm")
+    return RocmVersion.parse(str(release)) if release else None
+
+
+def is_shared(record: Record) -> bool:
+    """Whether this serves every release, as the GPU mutex and the selectors do."""
+    return PROOF in record and not record[PROOF]["rocm"]
+
+
+def is_quick(record: Record) -> bool:
+    return record.get(PROOF, {}).get("profile") == "quick" or "quick" in record["build"].split("_")
+
+
+def refusal(problems: Sequence[str], next_step: str) -> PublishError:
+    lines = list(problems[:_PROBLEMS_SHOWN])
+    if more := len(problems) - len(lines):
+        lines.append(f"... and {more} more.")
+    return PublishError("\n".join(lines), next_step)
+
+
+def _problem(record: Record, report: Report | None) -> str | None:
+    if record["subdir"] != SUBDIR:
+        return f"is {record['subdir']}, but a channel changes in one write only within {SUBDIR}"
+    if report is None:
+        return "has no report beside it"
+    if report.sha256 != record["sha256"]:
+        return "is not the file that its report is about"
+    if not report.audit_passed:
+        first = next(finding for finding in report.findings if finding.severity == "error")
+        return f"failed its audit ({first.file}: {first.message})"
+    if not report.smoke_passed:
+        failed = [outcome.check for outcome in report.outcomes if outcome.status == "failed"]
+        return f"failed its smoke test ({', '.join(failed) or 'no check ran'})"
+    return None

@@ -1,0 +1,80 @@
+"""Keeping the publisher's credentials out of messages and packages."""
+
+import bz2
+import io
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+import zstandard
+
+from rocforge.check.report import report_path
+from rocforge.errors import InputError, PublishError
+from rocforge.toolchain import process
+
+_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "ANACONDA_API_TOKEN",
+    "BINSTAR_API_TOKEN",
+)
+# A short value, such as a test server's "admin", turns up in innocent files by chance.
+_SHORTEST_SOUGHT = 16
+_SHORTEST_HIDDEN = 6
+
+
+def redact(text: str) -> str:
+    """Hide the environment's credentials, and any URL's password, conda token or query."""
+    for value in _secrets(_SHORTEST_HIDDEN).values():
+        text = text.replace(value, "***")
+    return process.redact(text)
+
+
+def refuse_leaks(package: Path) -> None:
+    """Refuse a package or report that holds one of the environment's credentials."""
+    secrets = _secrets(_SHORTEST_SOUGHT)
+    if not secrets:
+        return
+    try:
+        for stream in _contents(package):
+            if variable := _first_found(stream, secrets):
+                raise PublishError(
+                    f"{package.name} or its report holds the value of {variable}.",
+                    "Build it again with that variable unset.",
+                )
+    except (zipfile.BadZipFile, zstandard.ZstdError, EOFError) as error:
+        raise InputError(f"{package} is damaged ({error}).", "Build it again.") from error
+
+
+def _secrets(shortest: int) -> dict[str, str]:
+    values = {name: os.environ.get(name, "").strip() for name in _VARIABLES}
+    return {name: value for name, value in values.items() if len(value) >= shortest}
+
+
+def _contents(package: Path) -> Iterator[IO[bytes]]:
+    yield io.BytesIO(report_path(package).read_bytes())
+    if package.name.endswith(".tar.bz2"):
+        with bz2.open(package) as stream:
+            yield stream
+        return
+    with zipfile.ZipFile(package) as archive:
+        for member in archive.namelist():
+            if member.endswith(".zst"):
+                with archive.open(member) as compressed:
+                    decompressor = zstandard.ZstdDecompressor()
+                    yield decompressor.stream_reader(compressed, read_across_frames=True)
+
+
+def _first_found(stream: IO[bytes], secrets: Mapping[str, str]) -> str | None:
+    needles = {name: os.fsencode(value) for name, value in secrets.items()}
+    overlap = max(map(len, needles.values()))
+    window = b""
+    while block := stream.read(1 << 20):
+        window = window[-overlap:] + block
+        for name, needle in needles.items():
+            if needle in window:
+                return name
+    return None

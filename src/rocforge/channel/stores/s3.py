@@ -1,0 +1,182 @@
+"""An S3 bucket. Conditional writes stand in for a lock, so a killed publisher holds nothing."""
+
+import base64
+import hashlib
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import boto3
+import urllib3.exceptions
+from botocore import exceptions as aws
+from botocore.config import Config
+
+from rocforge.channel.credentials import redact
+from rocforge.channel.retries import TransientError, is_transient, retrying
+from rocforge.channel.stores.blobs import BLOCK, Blob, blocks_of, missing, save_blocks, verified
+from rocforge.errors import InputError, PublishError
+from rocforge.progress import Progress
+
+PART_SIZE = 32 << 20
+
+_CONFIG = Config(
+    retries={"total_max_attempts": 1},  # Ours also cover a download that breaks off.
+    connect_timeout=10,
+    # Content-MD5 is sent instead: every S3 server understands it.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+_DROPPED = (
+    aws.ConnectionError,
+    aws.HTTPClientError,
+    aws.IncompleteReadError,
+    urllib3.exceptions.HTTPError,
+)
+# With NoSuchUpload, a retry finds the upload completed by a request whose answer was lost.
+_ABSENT_OR_TAKEN = {"404", "NoSuchKey", "NoSuchUpload", "PreconditionFailed"}
+_WORTH_RETRYING = {"ConditionalRequestConflict", "InternalError", "RequestTimeout", "SlowDown"}
+_CONTENT_TYPES = {".html": "text/html; charset=utf-8", ".json": "application/json"}
+_ACCESS = (
+    "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or AWS_PROFILE), and AWS_ENDPOINT_URL."
+)
+
+_T = TypeVar("_T")
+
+
+class Bucket:
+    def __init__(self, bucket_and_prefix: str, progress: Progress) -> None:
+        self._bucket, *folders = re.split("/+", bucket_and_prefix)
+        if not re.fullmatch(r"[\w.-]{3,255}", self._bucket, re.ASCII) or {".", ".."} & {*folders}:
+            raise InputError("That is not a bucket's address.", "Write s3://BUCKET/PREFIX.")
+        self._prefix = "".join(f"{folder}/" for folder in folders)
+        self._progress = progress
+        self.address = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+        try:
+            self._client: Any = boto3.Session().client("s3", config=_CONFIG)
+        except (aws.BotoCoreError, ValueError) as error:
+            raise InputError(f"S3 is not set up: {redact(str(error))}.", _ACCESS) from None
+
+    def read(self, key: str) -> Blob | None:
+        def fetch() -> Blob:
+            response = self._client.get_object(**self._at(key))
+            with closing(response["Body"]) as body:
+                return Blob(body.read(), response["ETag"])
+
+        return self._try(fetch)
+
+    def save(self, key: str, destination: Path, sha256: str | None) -> None:
+        origin = f"{self.address}/{key}"
+
+        def fetch() -> Path:
+            save_blocks(verified(self._blocks(key), sha256, origin), destination)
+            return destination
+
+        if not self._try(fetch):
+            raise missing(origin)
+
+    def children(self, folder: str) -> set[str]:
+        prefix = self._prefix + (f"{folder}/" if folder else "")
+        paginator = self._client.get_paginator("list_objects_v2")
+        pages = paginator.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/")
+        keys = self._try(lambda: list(pages.search("[Contents[].Key, CommonPrefixes[].Prefix][]")))
+        return {key.removeprefix(prefix).rstrip("/") for key in keys or () if key}
+
+    def write(self, key: str, content: bytes, replaces: str | None) -> bool:
+        written = self._call(
+            "put_object",
+            key,
+            ContentType=_CONTENT_TYPES[Path(key).suffix],
+            CacheControl="no-cache",
+            **_body(content),
+            **({"IfMatch": replaces} if replaces else {"IfNoneMatch": "*"}),
+        )
+        return written is not None
+
+    def create(self, key: str, source: Path, sha256: str) -> str:
+        if stored := self._sha256(key):
+            return stored
+        details = {"Metadata": {"sha256": sha256}, "CacheControl": "max-age=31536000, immutable"}
+        if source.stat().st_size > PART_SIZE:
+            created = self._upload_in_parts(key, source, sha256, details)
+        else:
+            body = _body(b"".join(blocks_of(source, sha256)))
+            created = self._call("put_object", key, IfNoneMatch="*", **body, **details)
+        if stored := (sha256 if created else self._sha256(key)):
+            return stored
+        raise PublishError(f"The upload of {source.name} was cancelled.", "Run it again.")
+
+    def delete(self, key: str) -> None:
+        self._call("delete_object", key)
+
+    def _upload_in_parts(self, key: str, source: Path, sha256: str, details: Any) -> Any:
+        # boto3's managed upload cannot be made conditional.
+        upload = {"UploadId": self._call("create_multipart_upload", key, **details)["UploadId"]}
+        total, parts, completed = -(-source.stat().st_size // PART_SIZE), [], None
+        try:
+            for number, block in zip(itertools.count(1), blocks_of(source, sha256, PART_SIZE)):
+                part = self._call("upload_part", key, PartNumber=number, **upload, **_body(block))
+                if part is None:
+                    return None
+                parts.append({"PartNumber": number, "ETag": part["ETag"]})
+                self._progress.advance(number, total, f"parts of {source.name}")
+            finish = {"MultipartUpload": {"Parts": parts}, "IfNoneMatch": "*"}
+            completed = self._call("complete_multipart_upload", key, **upload, **finish)
+        finally:
+            if not completed:
+                with suppress(aws.BotoCoreError, aws.ClientError):
+                    self._client.abort_multipart_upload(**self._at(key), **upload)
+        return completed
+
+    def _sha256(self, key: str) -> str | None:
+        def by_reading() -> str:
+            digest = hashlib.sha256()
+            for block in self._blocks(key):
+                digest.update(block)
+            return digest.hexdigest()
+
+        if not (head := self._call("head_object", key)):
+            return None
+        metadata = {name.lower(): str(value) for name, value in head["Metadata"].items()}
+        return metadata.get("sha256") or self._try(by_reading)
+
+    def _blocks(self, key: str) -> Iterator[bytes]:
+        with closing(self._client.get_object(**self._at(key))["Body"]) as body:
+            yield from body.iter_chunks(BLOCK)
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
+
+    def _call(self, operation: str, key: str, **arguments: Any) -> Any:
+        return self._try(lambda: getattr(self._client, operation)(**self._at(key), **arguments))
+
+    def _try(self, request: Callable[[], _T]) -> _T | None:
+        """Make a request, with retries. None means "no such object" or "condition not met"."""
+
+        # Only the code is passed on: a server's explanation may quote the request's credentials.
+        def attempt() -> _T | None:
+            try:
+                return request()
+            except aws.ClientError as error:
+                code = error.response.get("Error", {}).get("Code", "")
+                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                if code in _ABSENT_OR_TAKEN:
+                    return None
+                cause = f"{self.address} answered {error.operation_name} with {code or status}"
+                if code in _WORTH_RETRYING or is_transient(status):
+                    raise TransientError(cause) from None
+                step = "Create the bucket first." if code == "NoSuchBucket" else _ACCESS
+                raise PublishError(f"{cause}.", step) from None
+            except _DROPPED as error:
+                raise TransientError(f"{self.address} failed with {type(error).__name__}") from None
+            except aws.BotoCoreError as error:
+                raise PublishError(f"{self.address}: {redact(str(error))}.", _ACCESS) from None
+
+        return retrying(attempt, self._progress)
+
+
+def _body(content: bytes) -> dict[str, Any]:
+    md5 = hashlib.md5(content, usedforsecurity=False).digest()
+    return {"Body": content, "ContentMD5": base64.b64encode(md5).decode()}

@@ -1,0 +1,26 @@
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from rocforge.cli.channels import Channel, DryRun, change_channel
+from rocforge.cli.output import JsonFlag
+from rocforge.releases.version import RocmVersion
+
+
+def command(
+    channel: Channel,
+    label: Annotated[str, typer.Option(help="stable or nightly.")] = "stable",
+    rocm: Annotated[
+        str | None, typer.Option(metavar="X.Y", help="The release, if each has a subfolder.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put back a channel's previous index."""
+    from rocforge.channel.index import parse_label
+    from rocforge.channel.restore import restore
+
+    release = RocmVersion.parse(rocm) if rocm else None
+    operation = partial(restore, label=parse_label(label), rocm=release)
+    change_channel(channel, operation, dry_run=dry_run, as_json=as_json)
