@@ -124,14 +124,17 @@ def publish(repositories, suite, key, settings):
 
 def _index(repository, suite):
     release = repository / "dists" / suite / "Release"
-    listing = release.parent / "main/binary-amd64/Packages"
-    listing.parent.mkdir(parents=True)
-    (repository / "Packages").rename(listing)
-    release.write_text(
+    text = (
         f"Origin: stand-in\nSuite: {suite}\nCodename: {suite}\nArchitectures: amd64\n"
         "Components: main\nDate: Sun, 01 Jan 2023 00:00:00 UTC\nSHA256:\n"
-        f" {sha256_of(listing)} {listing.stat().st_size} main/binary-amd64/Packages\n"
     )
+    for name in ("main/binary-amd64/Packages", "main/source/Sources"):
+        listing = release.parent / name
+        listing.parent.mkdir(parents=True)
+        (repository / listing.name).touch()
+        (repository / listing.name).rename(listing)
+        text += f" {sha256_of(listing)} {listing.stat().st_size} {name}\n"
+    release.write_text(text)
     return release
 
 

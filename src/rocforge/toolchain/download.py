@@ -85,7 +85,7 @@ def _file_name(url: str, name: str | None) -> str:
         parts = urlsplit(url)
     except ValueError:
         parts = urlsplit("")
-    if parts.scheme not in ("http", "https", "file"):
+    if parts.scheme != "file" and not (parts.scheme in ("http", "https") and parts.hostname):
         raise InputError(
             f"{redact(url)[:200]!r} cannot be downloaded.", "Give an http, https or file URL."
         )

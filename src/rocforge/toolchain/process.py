@@ -15,7 +15,7 @@ from rocforge.settings import Settings
 
 _SECRETS = re.compile(
     r"(?<=://)[^/\s]*(?=@)"  # user and password
-    r"|(?<=/t/)[\w-]{8,}"  # a conda token
+    r"|(?<=/t/)(?=[\w-]*\d)[\w-]{12,}"  # a conda token
     r"|(?<=[?&])(?=[\w.-]+=)[^\s'\")]+"  # a query, which may be a signature
 )
 # Most telling first: apt ends with a summary, such as "some index files failed to download".
