@@ -81,8 +81,3 @@ def audit(
         findings=tuple(sorted(dict.fromkeys(findings), key=lambda item: item.severity)),
         glibc=max(floors, default=None),
     )
-
-
-def printable(text: str) -> str:
-    """Names come from the files inspected, and must not be able to steer a terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

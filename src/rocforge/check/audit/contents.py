@@ -11,6 +11,8 @@ from rocforge.check.audit.subject import Kind, Subject
 from rocforge.errors import InputError
 
 MOST_FILES = 2_000_000
+MOST_NEEDS = 500
+"""Of libraries, and of run paths: the work grows with their product."""
 _CHUNK = 4 * 2**20
 _LONGEST_MATCH = 4096
 _HOSTS = ("x86_64", "aarch64", "ppc64")
@@ -21,6 +23,7 @@ _NOT_PART = {
     Kind.PACKAGE: re.compile(r"info|[^/]+/sysroot"),
     Kind.SYSTEM: re.compile(r"dev|home|mnt|proc|root|run|sys|tmp|var|usr/lib/debug"),
 }
+_DATABASE = re.compile(r"gfx[0-9a-f_]+(?:\.\w+)*\.[fk]?db(?:\.txt|\.bz2)?")
 _LIBRARY = re.compile(r"lib(.+?)(?:-[0-9a-f]{8})*\.so(?:\.|$)")
 
 
@@ -42,10 +45,6 @@ class Binary:
         return self.elf.kind == "shared" and self.elf.is_dynamic and not is_program
 
 
-def is_miopen_data(folder: Path) -> bool:
-    return folder.name == "db" and folder.parent.name == "miopen"
-
-
 def family_of(file_name: str) -> str:
     match = _LIBRARY.match(file_name[:255])
     return match[1].lower() if match else ""
@@ -59,7 +58,8 @@ class Contents:
         self._read: dict[Path, Binary | None] = {}
         self.libraries: dict[str, list[Path]] = {}
         """Everything named like a shared library, links included."""
-        self.data_folders: set[Path] = set()
+        self.kernel_folders: set[Path] = set()
+        self.database_folders: set[Path] = set()
         self.binaries: list[Binary] = []
         if subject.start.is_dir():
             for folder, entry in self._walk():
@@ -72,6 +72,10 @@ class Contents:
             self._read[real] = None
             try:
                 if is_elf(real) and self._is_for_the_host(real, elf := read_elf(real)):
+                    if max(map(len, (elf.needed, elf.rpath, elf.runpath))) > MOST_NEEDS:
+                        raise InputError(
+                            f"It is past the limit of {MOST_NEEDS} needs or run paths."
+                        )
                     self._read[real] = Binary(real, elf)
             except InputError as error:
                 self.damaged[real] = reason(error, real)
@@ -90,14 +94,21 @@ class Contents:
         name = entry.name
         if ".so" in name:
             self.libraries.setdefault(name, []).append(folder / name)
-        if name.startswith(("TensileLibrary", "Kernels.so-")) or is_miopen_data(folder):
-            self.data_folders.add(folder)
+        if name.startswith(("TensileLibrary", "Kernels.so-")):
+            self.kernel_folders.add(self._above_targets(folder))
+        elif _DATABASE.fullmatch(name):
+            self.database_folders.add(folder)
         elif entry.is_symlink() or name.endswith(_NEVER_LOADED):
             return
         elif binary := self.binary(folder / name):
             self.binaries.append(binary)
         elif family_of(name) and entry.is_file() and entry.stat().st_size == 0:
             self.damaged[folder / name] = "It is empty."
+
+    def _above_targets(self, folder: Path) -> Path:
+        """Newer releases give each GPU a subfolder."""
+        is_for_one_gpu = folder.name.startswith("gfx") and folder != self.subject.start
+        return folder.parent if is_for_one_gpu else folder
 
     def _walk(self) -> Iterator[tuple[Path, os.DirEntry[str]]]:
         root, start = self.subject.root, self.subject.start

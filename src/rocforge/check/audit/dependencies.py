@@ -58,7 +58,7 @@ def _missing(evidence: Evidence, link: Link) -> Fault | None:
         lib = subject.root / "lib"
         if any(Path(os.path.normpath(folder)) == lib for folder in link.searched):
             return None
-        if any(not folder.exists() for folder in link.searched):
+        if not all(map(os.path.exists, link.searched)):
             return None
         return error(
             link.user.path,

@@ -3,19 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from rocforge.binary.bundles import read_bundles, serves
 from rocforge.binary.kernel_data import target_of
-from rocforge.check.audit.contents import Binary, Contents, is_miopen_data, reason
-from rocforge.check.audit.lookups import data_folder
-from rocforge.check.audit.subject import Subject
+from rocforge.check.audit.contents import Binary, Contents, reason
+from rocforge.check.audit.lookups import data_folder, files_in
 from rocforge.errors import InputError
 from rocforge.releases.targets import GENERIC, GpuTarget, sorted_targets
 
+MOST_TARGETS = 200
+_UNKNOWN: Mapping[frozenset[GpuTarget], int] = {frozenset(): 1}
 # PyTorch asks these only on the GPUs that they serve, and uses hipBLAS or hipSPARSE elsewhere.
 _OPTIONAL = ("hipblaslt", "hipsparselt")
 _INDEX = re.compile(r"TensileLibrary(?:_lazy)?(_gfx[\w+-]+)?\.(?:dat|yaml)(?:\.\w+)?")
@@ -63,26 +64,30 @@ def served_by(layers: Sequence[Layer]) -> tuple[GpuTarget, ...]:
 
 
 def find_layers(contents: Contents) -> Iterator[Layer]:
-    subject = contents.subject
-    folders = {
-        folder.parent if target_of(f"{folder.name}/TensileLibrary.dat") else folder: None
-        for folder in sorted(contents.data_folders)
-    }
-    owners = {}
+    # A folder that no library here looks in is known by its name.
+    owners = {folder: "/".join(folder.parts[-3:]).lower() for folder in contents.kernel_folders}
+    databases = set(contents.database_folders)
     for binary in sorted(contents.binaries, key=lambda binary: binary.path):
         if layer := _library(binary):
-            yield layer
-        if folder := data_folder(binary, subject):
-            folders[folder] = None
-            owners[folder] = binary.family
-    for folder in folders:
-        files = list(_files(folder, subject))
-        if is_miopen_data(folder) or owners.get(folder) == "miopen":
-            if targets := _targets(files):
-                yield Layer(folder, "databases", {targets: 1}, required=False)
-        else:
-            names = owners.get(folder) or " ".join(folder.parts[-3:]).lower()
-            yield _kernels(folder, files, required=not any(name in names for name in _OPTIONAL))
+            yield _limited(layer)
+        if folder := data_folder(binary, contents.subject):
+            if binary.family == "miopen":
+                databases.add(folder)
+            else:
+                owners[folder] = binary.family
+    for folder, owner in sorted(owners.items()):
+        required = not any(name in owner for name in _OPTIONAL)
+        yield _limited(_kernels(folder, files_in(folder, contents.subject), required))
+    for folder in sorted(databases):
+        if targets := _targets(files_in(folder, contents.subject)):
+            yield _limited(Layer(folder, "databases", {targets: 1}, required=False))
+
+
+def _limited(layer: Layer) -> Layer:
+    if len(layer.parts) <= MOST_TARGETS // 2 and len(layer.named) <= MOST_TARGETS:
+        return layer
+    excess = f"It is past the limit of {MOST_TARGETS} targets in {MOST_TARGETS // 2} combinations."
+    return replace(layer, parts=_UNKNOWN, unreadable=excess)
 
 
 def _library(binary: Binary) -> Layer | None:
@@ -90,7 +95,7 @@ def _library(binary: Binary) -> Layer | None:
     try:
         bundles = read_bundles(binary.path)
     except InputError as error:
-        return Layer(binary.path, "library", {frozenset(): 1}, required, reason(error, binary.path))
+        return Layer(binary.path, "library", _UNKNOWN, required, reason(error, binary.path))
     parts = Counter(frozenset(bundle.targets) for bundle in bundles if bundle.targets)
     return Layer(binary.path, "library", parts, required) if parts else None
 
@@ -109,11 +114,3 @@ def _kernels(folder: Path, files: list[str], required: bool) -> Layer:
 
 def _targets(files: Iterable[str]) -> frozenset[GpuTarget]:
     return frozenset(filter(None, map(target_of, files)))
-
-
-def _files(folder: Path, subject: Subject) -> Iterator[str]:
-    """Those with something in them: a dangling link or an empty file serves no GPU."""
-    for path in (*folder.glob("*"), *folder.glob("gfx*/*")):
-        real = subject.resolve(path) if path.is_symlink() or path.parent != folder else path
-        if real and real.is_file() and real.stat().st_size:
-            yield path.relative_to(folder).as_posix()

@@ -79,6 +79,7 @@ class _Loader:
         self.needs = cache(_needs)
         self._folders = cache(self._expand_all)
         self._find = cache(self._look_in)
+        self._names_in = cache(self._list)
 
     def load(self, first: Binary) -> Iterator[Link]:
         loaded = {first.elf.soname or "": first}
@@ -113,7 +114,7 @@ class _Loader:
                 return None
             name, folders = path.name, (path.parent,)
         for folder in folders:
-            found = self._find(folder, name)
+            found = self._find(folder, name) if name in self._names_in(folder) else None
             if found and found.elf.machine == user.elf.machine:
                 return found, folder
         return None
@@ -123,6 +124,13 @@ class _Loader:
     ) -> tuple[Binary, Path] | None:
         folders = (origin, *(path.parent for path in self._contents.libraries.get(name, ())))
         return self._search(name, user, origin, folders)
+
+    def _list(self, folder: Path) -> frozenset[str]:
+        real = self._subject.resolve(folder)
+        try:
+            return frozenset(path.name for path in real.iterdir()) if real else frozenset()
+        except OSError:
+            return frozenset()
 
     def _look_in(self, folder: Path, name: str) -> Binary | None:
         real = self._subject.resolve(folder / name)

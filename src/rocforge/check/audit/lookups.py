@@ -28,3 +28,13 @@ def data_folder(library: Binary, subject: Subject) -> Path | None:
         places = (versioned, *places) if versioned else places
     folders = (subject.resolve(library.path.parent / place) for place in places)
     return next((folder for folder in folders if folder and folder.is_dir()), None)
+
+
+def files_in(folder: Path, subject: Subject) -> list[str]:
+    """Those with something in them: a dangling link or an empty file serves no GPU."""
+    files = []
+    for path in (*folder.glob("*"), *folder.glob("gfx*/*")):
+        real = subject.resolve(path) if path.is_symlink() or path.parent != folder else path
+        if real and real.is_file() and real.stat().st_size:
+            files.append(path.relative_to(folder).as_posix())
+    return files

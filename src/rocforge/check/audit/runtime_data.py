@@ -1,12 +1,19 @@
 """Files that no ELF header names, but that libraries open while they run."""
 
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from rocforge.check.audit.contents import Binary, family_of, find_text
 from rocforge.check.audit.evidence import Evidence, Fault, error, warning
-from rocforge.check.audit.lookups import data_folder
+from rocforge.check.audit.lookups import data_folder, files_in
 from rocforge.check.audit.subject import Kind, Subject
 
+# The two halves of a lazily loaded kernel share a name. Fallbacks share one description.
+_HALF = re.compile(
+    r"(?:.*/)?(TensileLibrary_(?!lazy_|gfx).+?(?:_fallback|_gfx\w+))(?:_gfx\w+)?(?:-[\w+-]+)?"
+    r"\.(?:(co|hsaco)|dat|yaml)(?:\.\w+)?"
+)
 _ROCRAND_HEADER = "rocrand/rocrand_xorwow.h"
 
 
@@ -15,6 +22,9 @@ def check(evidence: Evidence) -> Iterator[Fault]:
     for title in ("rocBLAS", "hipBLASLt"):
         for library in evidence.libraries(title.lower()):
             yield from _tensile(library, title, subject)
+    for layer in evidence.layers:
+        if layer.kind == "kernels":
+            yield from _halves(layer.path, subject)
     for library in evidence.libraries("miopen"):
         yield from _miopen_headers(library, subject)
         yield from _miopen_compiler(library, subject)
@@ -30,6 +40,21 @@ def _tensile(library: Binary, title: str, subject: Subject) -> Iterator[Fault]:
             library.path,
             f"{title} finds no Tensile files beside it. The first matrix product fails with "
             f'"Cannot read TensileLibrary.dat". Put them in {place}.',
+        )
+
+
+def _halves(folder: Path, subject: Subject) -> Iterator[Fault]:
+    halves = list(filter(None, map(_HALF.fullmatch, files_in(folder, subject))))
+    code = {half[1] for half in halves if half[2]}
+    descriptions = {half[1] for half in halves if not half[2]}
+    # Pruning to a GPU that needs no fallbacks leaves their descriptions behind, harmlessly.
+    unused = {name for name in descriptions - code if name.endswith("_fallback")}
+    if alone := sorted((code ^ descriptions) - unused):
+        yield warning(
+            folder,
+            f"A description (.dat) or its code (.co, .hsaco) is missing for {alone[0]}"
+            f"{f' and {len(alone) - 1} more' if alone[1:] else ''}. Matrix products of those "
+            "types fail. Copy the files again, with those that belong to no one GPU.",
         )
 
 

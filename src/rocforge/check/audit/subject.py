@@ -112,4 +112,5 @@ def _is_system(root: Path, inside: str) -> bool:
     """Whether `root` is an operating system's, and `inside` is somewhere it keeps libraries."""
     expected = inside in (".", "usr", "usr/local") or inside.startswith(_SYSTEM_PARTS)
     libc = ("usr/lib/*-linux-gnu", "lib/*-linux-gnu", "usr/lib64", "usr/lib")
-    return expected and any(any(root.glob(f"{folder}/libc.so.6")) for folder in libc)
+    has_libc = (any(root.glob(f"{folder}/libc.so.6")) for folder in libc)
+    return expected and (root / "usr").is_dir() and any(has_libc)

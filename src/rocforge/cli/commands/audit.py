@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rocforge.cli.findings import print_findings, printable
 from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import CheckFailedError
 from rocforge.releases.targets import GpuTarget, parse_targets, sorted_targets
@@ -58,8 +59,6 @@ def _document(result: "Audit") -> dict[str, object]:
 
 
 def _print(result: "Audit", gpus: tuple[GpuTarget, ...]) -> None:
-    from rocforge.check.audit import printable
-
     if result.layers:
         named = [target for layer in result.layers for target in layer.named]
         # A generic target gets columns for its members only where they end up served.
@@ -73,12 +72,7 @@ def _print(result: "Audit", gpus: tuple[GpuTarget, ...]) -> None:
         print(f"\nServed by every layer: {', '.join(map(str, result.targets)) or 'no GPU'}")
     elif all(finding.check != "elf" for finding in result.findings):
         print("No GPU code.")
-    for finding in result.findings:
-        print(f"\n{finding.severity} [{finding.check}] {printable(finding.file)}")
-        print(f"  {printable(finding.message)}")
-    errors = sum(finding.severity == "error" for finding in result.findings)
-    verdict = "Passed" if result.passed else "Failed"
-    print(f"\n{verdict}. Errors: {errors}. Warnings: {len(result.findings) - errors}.")
+    print_findings(result.findings)
 
 
 def _title(layer: "Layer") -> str:
