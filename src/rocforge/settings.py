@@ -27,6 +27,8 @@ class Settings:
     amd_repository: str = "https://repo.radeon.com"
     amd_key: str | None = None
     """A file or URL holding the key that signs `amd_repository`; by default the one it serves."""
+    rules: Path | None = None
+    """A file of rules to add to the release table's."""
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:
@@ -34,7 +36,7 @@ class Settings:
             return environment.get(f"ROCFORGE_{name}", "").strip() or None
 
         cache = _folder("CACHE", get("CACHE") or platformdirs.user_cache_dir("rocforge"))
-        limit = get("CACHE_LIMIT")
+        limit, rules = get("CACHE_LIMIT"), get("RULES")
         return cls(
             cache=cache,
             scratch=_folder("SCRATCH", get("SCRATCH") or str(cache / "scratch")),
@@ -44,6 +46,7 @@ class Settings:
             ubuntu_mirror=get("UBUNTU_MIRROR"),
             amd_repository=(get("AMD_REPOSITORY") or cls.amd_repository).rstrip("/"),
             amd_key=get("AMD_KEY"),
+            rules=Path(rules).expanduser() if rules else None,
         )
 
 

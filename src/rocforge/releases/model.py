@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 from rocforge.releases.targets import GpuTarget
 from rocforge.releases.version import RocmVersion
@@ -29,7 +30,7 @@ class System:
     name: str
     family: str
     glibc: str
-    distribution: str | None = None
+    distribution: Literal["debian", "ubuntu"] | None = None
     suite: str | None = None
     amd_suite: str | None = None
 
@@ -48,6 +49,10 @@ class Source:
     path: str | None = None
     alternative: str | None = None
     """Another copy of the same release, for when this one is out of reach."""
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.url or self.debian or self.git)
 
     def __str__(self) -> str:
         if self.debian:

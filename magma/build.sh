@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Compiles MAGMA's dense library with the hipcc in ROCM_PATH. tune.cmake is what makes it quick.
+set -euo pipefail
+
+# shellcheck source=recipes/common/rocm.sh
+source "$RECIPE_DIR/rocm.sh"
+use_ccache
+
+# A release holds the sources of every precision and of the HIP back end; a checkout makes them.
+if [[ ! -f CMake.src.hip ]]; then
+  cat >make.inc <<EOF
+BACKEND = hip
+FORT = true
+GPU_TARGET = ${GPU_TARGETS//,/ }
+EOF
+  export PYTHONUTF8=1
+  make generate
+  make CMake.src.hip
+fi
+
+# MAGMA picks hipBLAS's signatures by a ROCm version that it cannot find in every layout.
+mkdir -p rocm-core/.info
+echo "$ROCM_VERSION" >rocm-core/.info/version
+
+# HIP's CMake files would otherwise build for whichever GPUs this machine has.
+targets=${GPU_TARGETS//,/;}
+unset GPU_TARGETS
+
+# OpenMP is off, as in PyTorch's own builds: clang's runtime would meet GCC's in one process.
+cmake -S . -B build -G Ninja \
+  -DCMAKE_PROJECT_INCLUDE="$RECIPE_DIR/tune.cmake" \
+  -DCMAKE_BUILD_TYPE=Release \
+  -DCMAKE_C_COMPILER=gcc \
+  -DCMAKE_CXX_COMPILER="$HIPCC" \
+  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+  -DCMAKE_CXX_FLAGS_RELEASE="$OPTIMISATION -DNDEBUG" \
+  -DCMAKE_PREFIX_PATH="$ROCM_PATH/${ROCM_CMAKE_DIRS//,/;$ROCM_PATH/}" \
+  -DCMAKE_INSTALL_PREFIX="$PREFIX" \
+  -DCMAKE_SKIP_RPATH=ON \
+  -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON \
+  -DGPU_TARGETS="$targets" \
+  -DAMDGPU_TARGETS="$targets" \
+  -DLAPACK_LIBRARIES="-L$PREFIX/lib;-llapack;-lblas" \
+  -DMAGMA_ENABLE_HIP=ON \
+  -DMAGMA_KERNEL_FLAGS=--gpu-max-threads-per-block=256 \
+  -DMAGMA_TARGET_FLAG="$TARGET_FLAG" \
+  -DROCM_CORE:PATH="$SRC_DIR/rocm-core" \
+  -DUSE_FORTRAN=OFF
+
+cmake --build build --target magma --parallel "$CPU_COUNT"
+cmake --install build --component dense
+cp -R "$RECIPE_DIR/extra/." "$PREFIX"
+install -D -m 644 -t "$PREFIX/share/licenses/$PKG_NAME" COPYRIGHT
+
+# hipcc may add a run path into ROCM_PATH. DT_RPATH, unlike DT_RUNPATH, outranks LD_LIBRARY_PATH.
+library=$PREFIX/lib/libmagma.so
+# shellcheck disable=SC2016
+patchelf --force-rpath --set-rpath '$ORIGIN' "$library"
+objcopy --dump-section .hip_fatbin=before build/lib/libmagma.so /dev/null
+objcopy --dump-section .hip_fatbin=after "$library" /dev/null
+cmp before after || fail "patchelf changed the GPU code in $library."
+
+if [[ -n ${KEEP_TARGETS:-} ]]; then
+  repack prune "$library"
+fi

@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Sourced by every build script that reads ROCM_PATH.
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Prints X.Y. Debian's ROCm has no version of its own, so HIP's stands in.
+installed_release() {
+  local file
+  for file in "$ROCM_PATH"/.info/version{,-dev}; do
+    if [[ -f $file ]]; then
+      grep -m1 -oE '^[0-9]+\.[0-9]+' "$file"
+      return
+    fi
+  done
+  for file in "$ROCM_PATH"/include/{rocm-core/rocm,rocm,hip/hip}_version.h; do
+    if [[ -f $file ]]; then
+      sed -nE 's/^#define\s+(ROCM|HIP)_VERSION_(MAJOR|MINOR)\s+([0-9]+).*/\3/p' "$file" | paste -sd.
+      return
+    fi
+  done
+}
+
+# Runs the repackaging tool that the recipe carries.
+repack() {
+  PYTHONPATH=$RECIPE_DIR/tools PYTHONDONTWRITEBYTECODE=1 \
+    "$BUILD_PREFIX/bin/python" -m rocforge.repack "$@"
+}
+
+# Sets ccache up for hipcc, which is a wrapper: the compiler's identity is that of what it runs.
+use_ccache() {
+  local identity
+  identity=$({
+    "$HIPCC" --version | grep -v '^InstalledDir'
+    cat "$HIPCC"
+    "$HIPCC" -### -x hip --offload-arch=gfx900 -c /dev/null 2>&1 |
+      grep -oE '"[^"]*(\.bc|/clang[-+0-9]*)"' | xargs cat
+  } | sha256sum)
+  export CCACHE_COMPILERCHECK=string:${identity%% *}
+  export CCACHE_COMPILERTYPE=clang
+  export CCACHE_BASEDIR=$SRC_DIR
+  # Preprocessing HIP costs as much as compiling it with precompiled headers.
+  export CCACHE_DEPEND=1
+  export CCACHE_PREFIX="$BASH $RECIPE_DIR/retry.sh"
+}
+
+[[ -n ${ROCM_PATH:-} ]] || fail "ROCM_PATH is not set. Point it at ROCm ${ROCM_VERSION%.*}."
+release=$(installed_release)
+[[ $release == "${ROCM_VERSION%.*}" ]] ||
+  fail "$ROCM_PATH holds ROCm ${release:-of no known version}; this recipe is for ${ROCM_VERSION%.*}."
+
+HIPCC=$ROCM_PATH/bin/hipcc

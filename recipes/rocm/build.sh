@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Repackages what repack.json lists from the ROCm in ROCM_PATH.
+set -euo pipefail
+
+# shellcheck source=recipes/common/rocm.sh
+source "$RECIPE_DIR/rocm.sh"
+
+repack take "$RECIPE_DIR/repack.json"
+
+# Files that the recipe adds to the supplier's, such as a pkg-config file.
+if [[ -d $RECIPE_DIR/extra ]]; then
+  cp -R "$RECIPE_DIR/extra/." "$PREFIX"
+fi

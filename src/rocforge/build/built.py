@@ -1,0 +1,69 @@
+"""What a finished package says about itself."""
+
+import json
+import tarfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import zstandard
+
+from rocforge.build.kit import PROVENANCE_FORMAT
+from rocforge.channel.records import read_record
+from rocforge.check.smoke import Subject
+from rocforge.errors import InputError
+from rocforge.releases.model import Supplier, System
+from rocforge.releases.table import load_table
+from rocforge.releases.targets import GpuTarget
+from rocforge.releases.version import RocmVersion
+
+_LARGEST_ABOUT = 1 << 22
+
+
+@dataclass(frozen=True)
+class Built:
+    path: Path
+    spec: str
+    depends: tuple[str, ...]
+    supplier: Supplier
+    system: System
+    subject: Subject
+    """Its `product` is the component, which need not be a product."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        record = read_record(path)
+        try:
+            provenance = _about(path)["extra"]["rocforge"]
+            if provenance["format"] > PROVENANCE_FORMAT:
+                raise InputError(f"{path.name} is from a newer rocforge.", "Upgrade rocforge.")
+            rocm = RocmVersion.parse(provenance["rocm"])
+            targets = [GpuTarget.parse(target) for target in provenance["targets"]]
+            unlisted = System(provenance["os"], family="", glibc="")
+            return cls(
+                path=path.resolve(),
+                spec="{name} =={version} {build}".format_map(record),
+                depends=tuple(record["depends"]),
+                supplier=Supplier(provenance["supplier"]),
+                system=load_table().systems.get(unlisted.name, unlisted),
+                subject=Subject(provenance["component"], record["version"], rocm, targets),
+            )
+        except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path.name} is not a library that `rocforge build` made.",
+                "Name one such as magma-rocmX.Y; `rocforge audit` takes any package.",
+            ) from error
+
+
+def _about(package: Path) -> Any:
+    with zipfile.ZipFile(package) as archive:
+        stream = archive.open(f"info-{package.stem}.tar.zst")
+        with (
+            zstandard.ZstdDecompressor().stream_reader(stream) as plain,
+            tarfile.open(fileobj=plain, mode="r|") as tar,
+        ):
+            for member in tar:
+                if member.name == "info/about.json" and (content := tar.extractfile(member)):
+                    return json.loads(content.read(_LARGEST_ABOUT))
+    raise KeyError("info/about.json")

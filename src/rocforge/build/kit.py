@@ -1,0 +1,194 @@
+"""What products make their recipes from, so that all are named, pinned and recorded alike."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rocforge import __version__
+from rocforge.build.carried import REPACK_REQUIREMENTS, data_files, repack_tool
+from rocforge.build.mutexes import gpu_mutex_spec, release_mutex_spec, widest_first
+from rocforge.build.recipe import CONFIG, PROVENANCE, Recipe
+from rocforge.build.templates import render_template
+from rocforge.releases.inventory import Inventory
+from rocforge.releases.model import Profile, Source
+from rocforge.releases.plan import Plan, TargetSet
+from rocforge.releases.targets import set_label
+from rocforge.resources import DATA
+from rocforge.toolchain.measure import order_for
+from rocforge.toolchain.process import redact
+
+PROVENANCE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Kit:
+    plan: Plan
+    inventory: Inventory
+    sources: Mapping[str, Source]
+    """Of the products that are compiled."""
+    builder: str = "conda-build"
+
+    def version(self, name: str) -> str:
+        return (self.sources.get(name) or self.inventory.parts[name]).version
+
+    def spec(self, name: str) -> str:
+        """Any build of a component for this release. The mutexes choose among them."""
+        return f"{self.plan.package_name(name)} {self.version(name)} {self.plan.rocm.tag}_*"
+
+    def requirements(self, name: str, targets: TargetSet | None) -> list[str]:
+        """The component's requirements that come from this channel."""
+        mutexes = [release_mutex_spec(self.plan), *([gpu_mutex_spec(targets)] if targets else [])]
+        return [*map(self.spec, self.inventory.parts[name].needs), *mutexes]
+
+    def repackaged(self, name: str, extra: Mapping[str, bytes] | None = None) -> list[Recipe]:
+        """Recipes that take a component from the supplier, and add `extra` to the package."""
+        part = self.inventory.parts[name]
+        order = order_for(self.plan, name, part.external, part.private)
+        files = {
+            **data_files("recipes/rocm/build.sh"),
+            **{f"extra/{path}": content for path, content in (extra or {}).items()},
+            "repack.json": order.to_json().encode(),
+        }
+        return [
+            self.recipe(name, "recipes/rocm/meta.yaml.j2", files, targets, uses_repack=True)
+            for targets in (self.plan.target_sets if part.gpu_code else [None])
+        ]
+
+    def recipe(
+        self,
+        name: str,
+        template: str,
+        files: Mapping[str, bytes],
+        targets: TargetSet | None,
+        *,
+        python: str | None = None,
+        uses_repack: bool = False,
+        provenance: Mapping[str, Any] | None = None,
+        **values: Any,
+    ) -> Recipe:
+        """One package of component `name`. `values` add to or replace what the template gets."""
+        plan = self.plan
+        compiled = plan.is_compiled(name)
+        prunes = plan.request.prune and not (compiled and targets == plan.targets)
+        keep = targets if prunes else None
+        uses_repack = uses_repack or bool(keep)
+        patches = _patch_files(plan.patches_of(name))
+        number = plan.request.build_number + (widest_first(targets) if targets else 0)
+        values = {
+            "plan": plan,
+            "rocm": plan.rocm,
+            "facts": plan.facts_for(name),
+            "component": plan.table.components[name],
+            "name": plan.package_name(name),
+            "version": self.version(name),
+            "number": number,
+            "python": python,
+            "keep": keep,
+            "source": self.sources.get(name),
+            "repack_requirements": REPACK_REQUIREMENTS if uses_repack else (),
+            "host": self.requirements(name, targets),
+            "run": [*self.inventory.parts[name].requirements, *self.requirements(name, targets)],
+            **values,
+            "patches": [*values.get("patches", ()), *patches],
+        }
+        record = self._provenance(name, targets, python, patches) | dict(provenance or {})
+        files = {
+            **data_files("recipes/common/rocm.sh", "recipes/common/retry.sh"),
+            **(repack_tool() if uses_repack else {}),
+            **files,
+            **patches,
+            PROVENANCE: json.dumps(record, indent=2).encode() + b"\n",
+        }
+
+        # Where the source lies is no input; what it holds is in the provenance.
+        nameless = render_template(template, **values | {"build": "", "source": None})
+        words = [
+            plan.rocm.tag,
+            targets and set_label(targets),
+            python and f"py{python.replace('.', '')}",
+            record["profile"] == Profile.QUICK and "quick",
+            f"h{_digest({**files, 'meta.yaml': nameless, CONFIG: (DATA / CONFIG).read_bytes()})}",
+            str(number),
+        ]
+        build = "_".join(word for word in words if isinstance(word, str))
+        source = values["source"]
+        variant = [
+            targets != plan.targets and targets and set_label(targets),
+            python and python != plan.pythons[-1] and f"py{python}",
+        ]
+        return Recipe(
+            name=values["name"],
+            version=values["version"],
+            build=build,
+            folder="-".join(w for w in (values["name"], *variant) if isinstance(w, str)),
+            files={
+                **files,
+                "meta.yaml": render_template(
+                    template, **values | {"build": build, "source": source and _located(source)}
+                ),
+            },
+            provenance=record,
+            targets=targets,
+            python=python,
+            reads=[Path(source.path)] if source and source.path else [],
+        )
+
+    def _provenance(
+        self,
+        name: str,
+        targets: TargetSet | None,
+        python: str | None,
+        patches: Mapping[str, bytes],
+    ) -> dict[str, Any]:
+        plan, part = self.plan, self.inventory.parts[name]
+        record: dict[str, Any] = {
+            "format": PROVENANCE_FORMAT,
+            "rocforge": __version__,
+            "builder": self.builder,
+            "component": name,
+            "rocm": str(plan.rocm),
+            "supplier": plan.supplier,
+            "os": plan.system.name,
+            "targets": [str(target) for target in targets or ()],
+            "python": python,
+            "rules": part.rules,
+        }
+        if not plan.is_compiled(name):
+            return record | {"from": "binary", "profile": Profile.RELEASE, "supplied": part.origin}
+        source = self.sources[name]
+        origin = redact(str(replace(source, path=None))) if source.is_remote else "local"
+        return record | {
+            "from": "source",
+            "profile": plan.request.profile,
+            "source": {"origin": origin, "sha256": source.sha256, "commit": source.commit},
+            "patches": {path: hashlib.sha256(text).hexdigest() for path, text in patches.items()},
+            "compiler": self.inventory.compiler,
+            "built_against": {
+                need: self.inventory.parts[need].origin for need in self.inventory.parts[name].needs
+            },
+        }
+
+
+def _patch_files(patches: Sequence[Path]) -> dict[str, bytes]:
+    return {
+        f"patches/{number:02}-{re.sub(r'[^A-Za-z0-9._-]+', '-', path.name)}": path.read_bytes()
+        for number, path in enumerate(patches, 1)
+    }
+
+
+def _located(source: Source) -> Source:
+    """As conda-build is told of it: a folder by `path`, an archive by `url`."""
+    if not source.path:
+        return source
+    if Path(source.path).is_dir():
+        return Source(source.version, path=source.path)
+    return Source(source.version, url=Path(source.path).as_uri(), sha256=source.sha256)
+
+
+def _digest(files: Mapping[str, bytes]) -> str:
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,100 @@
+"""Proving a build: each set of packages is installed, audited and smoke-tested."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rocforge.build.recipe import Recipe
+from rocforge.check.audit import audit
+from rocforge.check.report import Finding, Outcome, Report
+from rocforge.check.smoke import Subject, require_passed, smoke_test
+from rocforge.check.smoke.room import CleanRoom, clean_room
+from rocforge.errors import CheckFailedError
+from rocforge.progress import Progress
+from rocforge.releases.model import Profile
+from rocforge.releases.plan import Plan, TargetSet
+from rocforge.releases.targets import set_label
+from rocforge.settings import Settings
+from rocforge.toolchain.cache import remove_tree
+
+
+def prove(
+    plan: Plan,
+    recipes: Sequence[Recipe],
+    channel: Path,
+    folder: Path,
+    settings: Settings,
+    progress: Progress,
+) -> dict[str, Report]:
+    """Reports by file name. Raises if anything fails, so there are no failing ones."""
+    reports: dict[str, Report] = {}
+    for targets in plan.target_sets:
+        for python in plan.pythons or [None]:
+            members = [
+                recipe
+                for recipe in recipes
+                if recipe.targets in (None, targets) and recipe.python in (None, python)
+            ]
+            title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
+            with progress.step(f"Testing the packages for {title}"):
+                room = clean_room(
+                    [recipe.spec for recipe in members],
+                    channel,
+                    plan.supplier,
+                    plan.system,
+                    folder,
+                    settings,
+                    progress,
+                )
+                reports = _prove_set(plan, members, targets, room, progress) | reports
+                remove_tree(folder)
+    return reports
+
+
+def _prove_set(
+    plan: Plan, members: Sequence[Recipe], targets: TargetSet, room: CleanRoom, progress: Progress
+) -> dict[str, Report]:
+    result = audit([room.prefix], targets)
+    for finding in result.findings:
+        progress.note(f"    audit {finding.severity}: {finding.file}: {finding.message}")
+    if not result.passed:
+        raise CheckFailedError(
+            "The packages failed the audit.", "Nothing was added to the channel."
+        )
+    progress.note(f"    passed   audit: every layer serves {', '.join(map(str, result.targets))}")
+
+    versions = {recipe.provenance.get("component"): recipe.version for recipe in members}
+    subjects = [Subject(name, versions[name], plan.rocm, targets) for name in plan.products]
+    outcomes = smoke_test(room, subjects, targets, progress)
+    require_passed(outcomes, "Nothing was added to the channel.")
+    served = tuple(map(str, result.targets))
+    return {
+        recipe.file_name: _report(plan, recipe, room, served, result.findings, outcomes)
+        for recipe in members
+    }
+
+
+def _report(
+    plan: Plan,
+    recipe: Recipe,
+    room: CleanRoom,
+    served: tuple[str, ...],
+    findings: Sequence[Finding],
+    outcomes: Sequence[Outcome],
+) -> Report:
+    installed = room.packages[recipe.name]
+    of_one_release = plan.rocm.tag in recipe.build or recipe.version == plan.rocm.release
+    if recipe.is_metapackage and not of_one_release:
+        outcomes = [Outcome("install", "passed", "installed with the packages that need it")]
+    return Report(
+        file=recipe.file_name,
+        sha256=installed.sha256,
+        rocm=plan.rocm.release if of_one_release else None,
+        profile=_profile(recipe.provenance),
+        targets=served if recipe.targets else (),
+        findings=tuple(f for f in findings if installed.holds(f.file)),
+        outcomes=tuple(outcomes),
+    )
+
+
+def _profile(provenance: Mapping[str, str]) -> str:
+    return str(provenance.get("profile", Profile.RELEASE))

@@ -1,0 +1,52 @@
+"""Running installed packages. A product's checks are `checks` in the module of its name."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rocforge.check.report import Outcome
+from rocforge.check.smoke import libraries
+from rocforge.check.smoke.room import CleanRoom, ProgramFailedError
+from rocforge.errors import CheckFailedError
+from rocforge.progress import Progress
+from rocforge.releases.targets import GpuTarget
+from rocforge.releases.version import RocmVersion
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A product, and what its package says of it."""
+
+    product: str
+    version: str
+    rocm: RocmVersion
+    targets: Sequence[GpuTarget]
+
+
+def smoke_test(
+    room: CleanRoom, subjects: Sequence[Subject], targets: Sequence[GpuTarget], progress: Progress
+) -> list[Outcome]:
+    suites = {"libraries": libraries.checks(room, targets)}
+    for subject in subjects:
+        module = importlib.import_module(f"{__name__}.{subject.product}")
+        suites[subject.product] = module.checks(room, subject)
+    outcomes = []
+    for name, suite in suites.items():
+        for outcome in _until_failure(name, suite):
+            progress.note(f"    {outcome.status:8} {outcome.check}: {outcome.detail}")
+            outcomes.append(outcome)
+    return outcomes
+
+
+def require_passed(outcomes: Sequence[Outcome], next_step: str) -> None:
+    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
+        raise CheckFailedError(
+            f"The smoke test failed: {failed[0].check}: {failed[0].detail}.", next_step
+        )
+
+
+def _until_failure(name: str, suite: Iterator[Outcome]) -> Iterator[Outcome]:
+    try:
+        yield from suite
+    except ProgramFailedError as error:
+        yield Outcome(name, "failed", error.cause)

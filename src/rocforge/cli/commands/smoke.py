@@ -1,0 +1,32 @@
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rocforge.cli.output import JsonFlag, print_json
+from rocforge.errors import InputError
+from rocforge.progress import Progress
+from rocforge.settings import Settings
+
+
+def command(
+    package: Annotated[Path, typer.Argument(help="A package in its channel, such as output/.")],
+    launcher: Annotated[
+        str, typer.Option(metavar="CMD", help="Runs each program, like 'srun --gpus=1'.")
+    ] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Install a package into a root with no ROCm, and run it."""
+    from rocforge.build.retest import retest
+    from rocforge.check.smoke import require_passed
+
+    try:
+        words = shlex.split(launcher)
+    except ValueError as error:
+        raise InputError(f"Cannot read --launcher: {error}.", "Check its quotes.") from error
+    outcomes = retest(package, words, Settings.from_environment(), Progress())
+    if as_json:
+        print_json({"outcomes": [asdict(outcome) for outcome in outcomes]})
+    require_passed(outcomes, "Do not publish it.")

@@ -1,0 +1,77 @@
+"""Laying a selection out as a relocatable package."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rocforge.binary.bundles import read_bundles
+from rocforge.binary.kernel_data import copy_kernel_data
+from rocforge.binary.prune import prune_library
+from rocforge.binary.relocate import relocate
+from rocforge.releases.targets import GpuTarget
+from rocforge.repack.selection import Library, Selection
+
+
+def assemble(
+    selection: Selection,
+    component: str,
+    prefix: Path,
+    gpus: Sequence[GpuTarget] | None,
+    patchelf: Path,
+) -> None:
+    """Copy `selection` into `prefix`, keeping only the code of `gpus`, or all of it for None."""
+    lib = prefix / "lib"
+    private = lib / "rocforge" / component
+    own = ["$ORIGIN", f"$ORIGIN/{private.relative_to(lib)}"] if selection.private else ["$ORIGIN"]
+    _place(selection.libraries, lib, own, gpus, patchelf)
+    _place(selection.private, private, ["$ORIGIN", "$ORIGIN/../.."], gpus, patchelf)
+    for soname in selection.libraries:
+        for_linkers = soname.partition(".so")[0] + ".so"
+        if for_linkers != soname:
+            (lib / for_linkers).symlink_to(soname)
+
+    for name, path in selection.headers.items():
+        _copy(path, prefix / "include" / name)
+    for destination, folder in selection.data.items():
+        copy_kernel_data(folder, prefix / destination, gpus)
+
+
+def copy_licences(selection: Selection, folder: Path) -> None:
+    for name, path in selection.licences.items():
+        _copy(path, folder / name)
+    if not selection.licences:
+        notice = "The ROCm that this was taken from had no licence text for it; see its metadata.\n"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "NOTICE").write_text(notice)
+        print(f"warning: {notice}", end="")
+
+
+def _place(
+    libraries: Mapping[str, Library],
+    folder: Path,
+    run_paths: Sequence[str],
+    gpus: Sequence[GpuTarget] | None,
+    patchelf: Path,
+) -> None:
+    for soname, library in libraries.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        destination = folder / soname
+        if gpus and read_bundles(library.path):
+            prune_library(library.path, destination, gpus)
+        else:
+            shutil.copyfile(library.path, destination)
+        destination.chmod(0o755)
+        relocate(destination, run_paths, patchelf)
+        before, after = (path.stat().st_size / 1e6 for path in (library.path, destination))
+        print(f"{soname}: {before:.1f} MB -> {after:.1f} MB", flush=True)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    """Links are followed: ROCm's point all over its tree."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        for child in source.iterdir():
+            if child.exists() and not source.resolve().is_relative_to(child.resolve()):
+                _copy(child, destination / child.name)
+    else:
+        shutil.copyfile(source, destination)
