@@ -1,6 +1,7 @@
 import base64
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from rocforge.errors import InputError, MachineError
 from rocforge.files import sha256_of
 from rocforge.toolchain import apt_sources, system
 from rocforge.toolchain.apt import fetch_source
+from rocforge.toolchain.apt_index import keyring_of
 from rocforge.toolchain.process import Log
 from rocforge.toolchain.roots import RootSpec
 from support.apt_repository import publish
@@ -25,10 +27,18 @@ from support.http_server import serve
 def test_default_mirrors_are_mmdebstraps(fresh, progress, distribution, suites, components):
     system.require(system.APT_TOOLS, fresh, progress)
     spec = RootSpec(distribution, suites[0], ())
-    text = apt_sources.sources(spec, "deb", fresh, Log.start("sources", fresh))
+    keyring = Path(system.KEYRINGS[distribution].provides)
+    text = apt_sources.sources(spec, "deb", keyring, fresh, Log.start("sources", fresh))
     assert re.findall("Suites: (.*)", text) == suites
     assert set(re.findall("Components: (.*)", text)) == {components}
     assert all(distribution in value for value in re.findall("(?:URIs|Signed-By): (.*)", text))
+
+
+@pytest.mark.real
+def test_ubuntus_keyring_is_there_whatever_the_host(settings, progress):
+    keyring = keyring_of("ubuntu", Log.start("keyring", settings), settings, progress)
+    assert b"Ubuntu Archive Automatic Signing Key" in keyring.read_bytes()
+    assert apt_sources.armoured(keyring)
 
 
 def test_the_hosts_network_settings_carry_over_but_not_its_trust():

@@ -1,5 +1,6 @@
 """Roots made by the real apt, from a three-package distribution on loopback."""
 
+import base64
 import shutil
 from dataclasses import replace
 
@@ -90,8 +91,10 @@ def test_a_repository_signed_with_another_key_is_refused(tiny, settings, tmp_pat
     make_deb(tmp_path / "work", tmp_path / "extra", "extra", "1")
     publish([tmp_path / "extra"], "tiny", tmp_path / "right.asc", settings)
     publish([], "tiny", tmp_path / "wrong.asc", settings)
+    body = (tmp_path / "right.asc").read_text().partition("\n\n")[2].partition("\n=")[0]
+    (tmp_path / "right.gpg").write_bytes(base64.b64decode(body))  # a binary key serves as well
     with serve(tmp_path / "extra") as extra:
-        right = roots.Repository(extra.url, "tiny", ("main",), tmp_path / "right.asc")
+        right = roots.Repository(extra.url, "tiny", ("main",), tmp_path / "right.gpg")
         assert available_versions(replace(SPEC, repositories=(right,)), ["extra"], tiny)
         wrong = replace(right, key=tmp_path / "wrong.asc")
         with pytest.raises(MachineError, match=r"NO_PUBKEY|Missing key"):

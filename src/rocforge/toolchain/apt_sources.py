@@ -11,7 +11,6 @@ from rocforge.errors import InputError
 from rocforge.settings import Settings
 from rocforge.toolchain.process import Log, redact
 from rocforge.toolchain.root_spec import RootSpec
-from rocforge.toolchain.system import KEYRINGS
 
 # mmdebstrap takes a suite that it has never heard of for Debian's, so it is asked about one
 # that all of its versions know.
@@ -51,18 +50,15 @@ def configuration(host_dump: Iterable[str]) -> str:
     return _DEFAULTS + "".join(f"{line}\n" for line in host_dump if _HOST_SETTING.match(line))
 
 
-def sources(spec: RootSpec, kind: str, settings: Settings, log: Log) -> str:
+def sources(spec: RootSpec, kind: str, keyring: Path, settings: Settings, log: Log) -> str:
     """A .sources file for `spec`, where `kind` is deb or deb-src."""
-    keyring = KEYRINGS[spec.distribution].provides
     components = _COMPONENTS[spec.distribution]
     stanzas = [
         _stanza(kind, url, suite, components, keyring)
         for url, suite in _distribution_suites(spec, settings, log)
     ]
     for extra in spec.repositories:
-        # The key itself rather than its path, which apt would split at a space.
-        key = "".join(f"\n {line or '.'}" for line in armoured(extra.key).splitlines())
-        stanzas.append(_stanza(kind, extra.url, extra.suite, extra.components, key))
+        stanzas.append(_stanza(kind, extra.url, extra.suite, extra.components, extra.key))
     return "\n".join(stanzas)
 
 
@@ -80,15 +76,19 @@ def armoured(key: Path) -> str:
     )
 
 
-def _stanza(kind: str, url: str, suite: str, components: Sequence[str], key: str) -> str:
+def _stanza(kind: str, url: str, suite: str, components: Sequence[str], key: Path) -> str:
     if not re.fullmatch(r"[a-z0-9+]+:/[^\r\n]+", url):
         raise InputError(
             f"{redact(url)!r} is not the URL of an apt repository.",
             "Write it like https://mirror.example/path.",
         )
+    signer = str(key)
+    if not re.fullmatch(r"/usr/[\w./-]+", signer):
+        # The key itself. apt splits a path at a space, and its own user cannot read a home folder.
+        signer = "".join(f"\n {line or '.'}" for line in armoured(key).splitlines())
     return (
         f"Types: {kind}\nURIs: {url.replace(' ', '%20')}\nSuites: {suite}\n"
-        f"Components: {' '.join(components)}\nSigned-By: {key}\n"
+        f"Components: {' '.join(components)}\nSigned-By: {signer}\n"
     )
 
 

@@ -10,7 +10,8 @@ from rocforge.errors import MachineError
 from rocforge.files import sha256_of, write_atomically
 from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.toolchain import apt, cache, system, unpack
+from rocforge.toolchain import cache, system, unpack
+from rocforge.toolchain.apt_index import Deb, open_index
 from rocforge.toolchain.process import Log
 from rocforge.toolchain.root_spec import Repository, RootSpec
 from rocforge.toolchain.sandbox import resolve_in
@@ -113,16 +114,17 @@ def _make(folder: Path, spec: RootSpec, settings: Settings, progress: Progress) 
 
 def _download(
     spec: RootSpec, archives: Path, log: Log, settings: Settings, progress: Progress
-) -> dict[apt.Deb, Path]:
-    with apt.open_index(spec, log, settings, progress) as index:
+) -> dict[Deb, Path]:
+    with open_index(spec, log, settings, progress) as index:
         debs = index.resolve(_wanted(spec))
-        kept = _keep_sound(archives, debs)
-        size = sum(deb.size for deb in debs if deb not in kept)
-        needed = size + sum(deb.installed_size for deb in debs) + _SPARE_BYTES
+        files = _keep_sound(archives, debs)
+        absent = [deb.size for deb in debs if deb not in files]
+        needed = sum(absent) + sum(deb.installed_size for deb in debs) + _SPARE_BYTES
         cache.require_space(archives.parent, needed, f"The build root of {spec.suite}")
-        with progress.step(f"Downloading {len(debs) - len(kept)} packages ({size / 1e6:.0f} MB)"):
-            index.download(_wanted(spec), archives, progress)
-    files = _keep_sound(archives, debs)
+        if absent:
+            with progress.step(f"Downloading {len(absent)} packages ({sum(absent) / 1e6:.0f} MB)"):
+                index.download(_wanted(spec), archives, progress)
+            files = _keep_sound(archives, debs)
     if missing := [deb.name for deb in debs if deb not in files]:
         raise MachineError(
             f"apt did not deliver {', '.join(missing[:5])} as its index describes.",
@@ -131,7 +133,7 @@ def _download(
     return {deb: files[deb] for deb in debs}
 
 
-def _keep_sound(archives: Path, debs: Sequence[apt.Deb]) -> dict[apt.Deb, Path]:
+def _keep_sound(archives: Path, debs: Sequence[Deb]) -> dict[Deb, Path]:
     """Find `debs` by hash and delete all else. apt would trust any old file of the right size."""
     by_hash = {deb.sha256: deb for deb in debs}
     files = {}
@@ -144,7 +146,7 @@ def _keep_sound(archives: Path, debs: Sequence[apt.Deb]) -> dict[apt.Deb, Path]:
 
 
 def _unpack(
-    debs: Mapping[apt.Deb, Path], root: Path, log: Log, progress: Progress
+    debs: Mapping[Deb, Path], root: Path, log: Log, progress: Progress
 ) -> list[SystemPackage]:
     unpack.prepare(root)
     packages: list[SystemPackage] = []
