@@ -23,10 +23,13 @@ installed_release() {
   done
 }
 
-# Runs the repackaging tool that the recipe carries.
+# Runs the repackaging tool that the recipe carries. `rocforge build` saves a solve for each
+# package by leaving the tool's requirements out: its builder's own environment has them.
 repack() {
-  PYTHONPATH=$RECIPE_DIR/tools PYTHONDONTWRITEBYTECODE=1 \
-    "$BUILD_PREFIX/bin/python" -m rocforge.repack "$@"
+  local prefix=$BUILD_PREFIX
+  "$prefix/bin/python" -c 'import zstandard' 2>/dev/null || prefix=$SYS_PREFIX
+  PATH=$prefix/bin:$PATH PYTHONPATH=$RECIPE_DIR/tools PYTHONDONTWRITEBYTECODE=1 \
+    python -m rocforge.repack "$@"
 }
 
 # Sets ccache up for hipcc, which is a wrapper: the compiler's identity is that of what it runs.
@@ -46,7 +49,8 @@ use_ccache() {
   export CCACHE_PREFIX="$BASH $RECIPE_DIR/retry.sh"
 }
 
-[[ -n ${ROCM_PATH:-} ]] || fail "ROCM_PATH is not set. Point it at ROCm ${ROCM_VERSION%.*}."
+export ROCM_PATH=${ROCM_PATH:-/opt/rocm}
+[[ -d $ROCM_PATH ]] || fail "There is no $ROCM_PATH. Set ROCM_PATH to ROCm ${ROCM_VERSION%.*}."
 release=$(installed_release)
 [[ $release == "${ROCM_VERSION%.*}" ]] ||
   fail "$ROCM_PATH holds ROCm ${release:-of no known version}; this recipe is for ${ROCM_VERSION%.*}."

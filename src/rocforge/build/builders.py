@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocforge.build.build_log import Meter, run_logged
+from rocforge.build.carried import REPACK_REQUIREMENTS
 from rocforge.build.recipe import Recipe, write_recipes
 from rocforge.build.workspace import Workspace
 from rocforge.errors import BuildError
@@ -17,8 +18,8 @@ from rocforge.toolchain.suppliers import Supply
 
 # Each has an environment of its own: boa needs an older conda-build.
 BUILDERS = {
-    "conda-build": (("python=3.11", "conda-build>=24.5"), "conda-build"),
-    "boa": (("python=3.11", "boa>=0.17"), "conda-mambabuild"),
+    "conda-build": (("conda-build>=24.5", *REPACK_REQUIREMENTS), "conda-build"),
+    "boa": (("boa>=0.17", *REPACK_REQUIREMENTS), "conda-mambabuild"),
 }
 
 

@@ -10,7 +10,9 @@ from typing import Any, Self
 import zstandard
 
 from rocforge.build.kit import PROVENANCE_FORMAT
-from rocforge.channel.records import read_record
+from rocforge.channel.folder import add_to_folder
+from rocforge.channel.records import SUBDIR, read_record
+from rocforge.channel.repodata import REPODATA
 from rocforge.check.smoke import Subject
 from rocforge.errors import InputError
 from rocforge.releases.model import Supplier, System
@@ -30,6 +32,12 @@ class Built:
     system: System
     subject: Subject
     """Its `product` is the component, which need not be a product."""
+
+    @property
+    def glibc_of_rocm(self) -> str:
+        """The floor of the ROCm packages under this one, where the table knows it."""
+        rows = (row for row in load_table().releases if row.version == self.subject.rocm)
+        return next((row.supplied_by(self.supplier).glibc for row in rows), None) or "0"
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -54,6 +62,14 @@ class Built:
                 f"{path.name} is not a library that `rocforge build` made.",
                 "Name one such as magma-rocmX.Y; `rocforge audit` takes any package.",
             ) from error
+
+
+def channel_of(package: Path, spare: Path) -> Path:
+    """The channel that `package` lies in, or else one made at `spare` of the packages beside it."""
+    if package.parent.name == SUBDIR and (package.parent / REPODATA).is_file():
+        return package.parents[1]
+    add_to_folder(spare, [package, *sorted(package.parent.glob("roc[fm]*.conda"))])
+    return spare
 
 
 def _about(package: Path) -> Any:

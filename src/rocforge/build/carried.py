@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 import rocforge
 from rocforge.resources import DATA
 
-REPACK_REQUIREMENTS = ("python 3.11.*", "zstandard")
+REPACK_REQUIREMENTS = ("patchelf 0.17.*", "python >=3.11,<3.12", "zstandard")
 
 
 def data_files(*paths: str) -> dict[str, bytes]:

@@ -30,7 +30,8 @@ class Kit:
     inventory: Inventory
     sources: Mapping[str, Source]
     """Of the products that are compiled."""
-    builder: str = "conda-build"
+    builder: str | None = None
+    """None for recipes that others will build, which must list every tool that they use."""
 
     def version(self, name: str) -> str:
         return (self.sources.get(name) or self.inventory.parts[name]).version
@@ -54,7 +55,7 @@ class Kit:
             "repack.json": order.to_json().encode(),
         }
         return [
-            self.recipe(name, "recipes/rocm/meta.yaml.j2", files, targets, uses_repack=True)
+            self.recipe(name, "recipes/common/meta.yaml.j2", files, targets, uses_repack=True)
             for targets in (self.plan.target_sets if part.gpu_code else [None])
         ]
 
@@ -89,7 +90,7 @@ class Kit:
             "python": python,
             "keep": keep,
             "source": self.sources.get(name),
-            "repack_requirements": REPACK_REQUIREMENTS if uses_repack else (),
+            "repack_requirements": REPACK_REQUIREMENTS if uses_repack and not self.builder else (),
             "host": self.requirements(name, targets),
             "run": [*self.inventory.parts[name].requirements, *self.requirements(name, targets)],
             **values,

@@ -13,6 +13,7 @@ from rocforge.build.kit import Kit
 from rocforge.build.proof import prove
 from rocforge.build.recipe import Recipe, write_recipes
 from rocforge.build.render import render, render_from_table
+from rocforge.build.reuse import Published
 from rocforge.build.seal import seal
 from rocforge.build.workspace import require_usable_folders, workspace
 from rocforge.channel.folder import add_to_folder
@@ -37,6 +38,7 @@ class Job:
     output: Path
     builder: str = "conda-build"
     jobs: int = len(os.sched_getaffinity(0))
+    published: Published | None = None
 
 
 def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
@@ -120,7 +122,8 @@ def _make(
         _try_patches(recipes, builder, staging)
         for number, recipe in enumerate(recipes, 1):
             with progress.step(f"[{number}/{len(recipes)}] {recipe.stem}"):
-                add_to_folder(staging, [_package(recipe, builder, staging)])
+                taken = job.published and job.published.download(recipe.file_name, place.folder)
+                add_to_folder(staging, [taken or _package(recipe, builder, staging)])
 
         reports = prove(job.plan, recipes, staging, place.folder / "test", settings, progress)
         staged = [staging / SUBDIR / recipe.file_name for recipe in recipes]

@@ -1,9 +1,10 @@
 """A rendered recipe: the files of one folder, and the one package that they make."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rocforge.errors import InputError
 from rocforge.releases.plan import TargetSet
@@ -12,6 +13,8 @@ from rocforge.toolchain.cache import remove_tree
 
 CONFIG = "conda_build_config.yaml"
 PROVENANCE = "provenance.json"
+
+_LOCAL_SOURCE = re.compile(rb'^([ -]+(?:path|url): )"(?:file:)?/.*', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Recipe:
     @property
     def is_metapackage(self) -> bool:
         return "build.sh" not in self.files
+
+    def without_local_paths(self, folder: str) -> Self:
+        """As it is kept in the package, whose provenance says what the source was."""
+        meta = _LOCAL_SOURCE.sub(rb"\1../source", self.files["meta.yaml"])
+        return replace(self, folder=folder, files={**self.files, "meta.yaml": meta})
 
     def write(self, parent: Path) -> Path:
         """Write the recipe's folder, in place of one that was rendered before."""

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocforge.build.built import Built
+from rocforge.build.built import Built, channel_of
 from rocforge.build.housekeeping import in_use
 from rocforge.build.workspace import workspace
-from rocforge.channel.folder import add_to_folder
 from rocforge.check.report import Outcome
 from rocforge.check.smoke import smoke_test
 from rocforge.check.smoke.room import clean_room
@@ -21,13 +20,9 @@ def retest(
     """What the package needs is taken from the packages beside it."""
     built = Built.read(package)
     with in_use(settings), workspace(settings) as place, progress.step(f"Testing {package.name}"):
-        channel = built.path.parents[1]
-        if not (built.path.parent / "repodata.json").is_file():
-            channel = place.folder / "channel"
-            add_to_folder(channel, sorted(built.path.parent.glob("*.conda")))
         room = clean_room(
             [built.spec],
-            channel,
+            channel_of(built.path, place.folder / "channel"),
             built.supplier,
             built.system,
             place.folder / "test",

@@ -11,7 +11,7 @@ from typing import IO, Any
 import zstandard
 
 from rocforge.binary.elf import Elf, is_elf, read_elf
-from rocforge.build.recipe import Recipe
+from rocforge.build.recipe import Recipe, write_recipes
 from rocforge.files import replacing
 from rocforge.toolchain.cache import remove_tree
 from rocforge.toolchain.floors import floors, with_floors
@@ -23,7 +23,6 @@ _EPOCH = 946684800
 _LEVEL, _WINDOW_LOG = 9, 27
 # The rest of about.json describes the build machine, down to its channels' tokens.
 _ABOUT = ("home", "license", "license_file", "summary")
-_METAPACKAGE_INFO = ("about.json", "files", "index.json", "paths.json")
 
 
 def seal(package: Path, recipe: Recipe, destination: Path, threads: int = 1) -> None:
@@ -32,28 +31,34 @@ def seal(package: Path, recipe: Recipe, destination: Path, threads: int = 1) -> 
     info = tree / "info"
     payload = [path for path in _files(tree) if not path.is_relative_to(info)]
 
-    index = json.loads((info / "index.json").read_bytes())
-    index["depends"] = with_floors(index.get("depends", ()), floors(_host_binaries(payload)))
-    about = json.loads((info / "about.json").read_bytes())
-    about = {key: about[key] for key in _ABOUT if key in about}
-    about["extra"] = {"rocforge": recipe.provenance}
-    if recipe.is_metapackage:
-        # Every job that needs a mutex builds it, and a channel takes one file for each name.
-        index["timestamp"] = _EPOCH * 1000
-        metadata = [info / name for name in _METAPACKAGE_INFO]
-    else:
-        metadata = _files(info)
-    _write_json(info / "index.json", index)
-    _write_json(info / "about.json", about)
+    _rewrite_info(info, recipe, floors(_host_binaries(payload)))
 
     with replacing(destination) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr(_member("metadata.json"), '{"conda_pkg_format_version": 2}')
-        for part, files in (("pkg", payload), ("info", metadata)):
+        for part, files in (("pkg", payload), ("info", _files(info))):
             large = sum(path.lstat().st_size for path in files) > 2**30
             member = _member(f"{part}-{recipe.stem}.tar.zst")
             with archive.open(member, "w", force_zip64=large) as stream:
                 _write_tar(stream, tree, files, threads)
     remove_tree(tree)
+
+
+def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
+    """Nothing may say where or when this was built: a channel takes one file for each name."""
+    index = json.loads((info / "index.json").read_bytes())
+    index["depends"] = with_floors(index.get("depends", ()), measured)
+    index.pop("timestamp", None)
+    _write_json(info / "index.json", index)
+
+    about = json.loads((info / "about.json").read_bytes())
+    about = {key: about[key] for key in _ABOUT if key in about}
+    _write_json(info / "about.json", about | {"extra": {"rocforge": recipe.provenance}})
+
+    for name in ("git", "hash_input.json"):
+        (info / name).unlink(missing_ok=True)
+    remove_tree(info / "recipe")
+    if not recipe.is_metapackage:
+        write_recipes([recipe.without_local_paths("recipe")], info)
 
 
 def _unpack(package: Path, tree: Path) -> None:
@@ -62,7 +67,8 @@ def _unpack(package: Path, tree: Path) -> None:
             if name.endswith(".tar.zst"):
                 stream = zstandard.ZstdDecompressor().stream_reader(archive.open(name))
                 with stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 20) as tar:
-                    tar.extractall(tree, filter="tar")
+                    tar.extraction_filter = lambda member, _: member  # our builder made it
+                    tar.extractall(tree)
 
 
 def _files(folder: Path) -> list[Path]:
@@ -98,5 +104,6 @@ def _write_tar(stream: IO[bytes], tree: Path, files: Iterable[Path], threads: in
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    mode = 0o755 if member.mode & 0o100 else 0o644
-    return member.replace(mtime=_EPOCH, mode=mode, uid=0, gid=0, uname="", gname="")
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    member.mtime, member.uid, member.gid, member.uname, member.gname = _EPOCH, 0, 0, "", ""
+    return member

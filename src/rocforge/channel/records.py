@@ -52,7 +52,9 @@ def read_record(package: Path) -> Record:
             f"{package} holds the package {stem[:200]!r}.",
             "conda needs the file to be named NAME-VERSION-BUILD.conda.",
         )
-    return {"depends": [], "subdir": SUBDIR, **record, **_digests(package)}
+    # Ours hold no time, to be reproducible, but solvers need one to prefer the newer of two builds.
+    written = package.stat().st_mtime_ns // 10**6
+    return {"depends": [], "subdir": SUBDIR, "timestamp": written, **record, **_digests(package)}
 
 
 def _index_json(package: Path) -> Any:

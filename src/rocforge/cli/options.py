@@ -1,4 +1,4 @@
-"""The options that say what to build, shared by plan, render, build and feedstock."""
+"""The options that say what to build, shared by plan, render, build, matrix and feedstock."""
 
 import functools
 import inspect
@@ -7,33 +7,50 @@ from typing import Annotated, Any
 
 import typer
 
+Command = Callable[..., None]
+
+Arch = Annotated[
+    str | None,
+    typer.Option(
+        "--arch",
+        metavar="LIST",
+        envvar="PYTORCH_ROCM_ARCH",
+        help="GPU targets, or all. By default this machine's, else gfx90a.",
+    ),
+]
+SupplierName = Annotated[
+    str | None,
+    typer.Option("--supplier", metavar="NAME", help="Where ROCm is from: local, debian or amd."),
+]
+From = Annotated[
+    str, typer.Option("--from", metavar="KIND", help="source compiles; binary repackages.")
+]
+ProfileName = Annotated[
+    str, typer.Option("--profile", metavar="NAME", help="release, or quick for less optimisation.")
+]
+Pythons = Annotated[
+    str | None, typer.Option("--python", metavar="LIST", help="Python versions, for PyTorch.")
+]
+Channel = Annotated[
+    str | None,
+    typer.Option("--channel", metavar="CHANNEL", help="What this has is not built again."),
+]
+Label = Annotated[
+    str, typer.Option("--label", metavar="NAME", help="The channel's stable or nightly.")
+]
+
 
 def _request(
     what: Annotated[str, typer.Argument(metavar="WHAT", help="magma, miopen or pytorch.")],
     rocm: Annotated[str, typer.Option(metavar="X.Y", help="The ROCm release.")],
-    arch: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LIST",
-            envvar="PYTORCH_ROCM_ARCH",
-            help="GPU targets, or all. By default this machine's, else gfx90a.",
-        ),
-    ] = None,
+    arch: Arch = None,
     system: Annotated[
         str | None, typer.Option("--os", metavar="NAME", help="Like ubuntu22.04 or almalinux8.")
     ] = None,
-    supplier: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where ROCm is from: local, debian or amd.")
-    ] = None,
-    origin: Annotated[
-        str, typer.Option("--from", metavar="KIND", help="source compiles; binary repackages.")
-    ] = "source",
-    profile: Annotated[
-        str, typer.Option(metavar="NAME", help="release, or quick for less optimisation.")
-    ] = "release",
-    python: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Python versions, for PyTorch.")
-    ] = None,
+    supplier: SupplierName = None,
+    origin: From = "source",
+    profile: ProfileName = "release",
+    python: Pythons = None,
     source: Annotated[
         str | None,
         typer.Option(metavar="PATH|URL@REF", help="A folder, archive or git ref to compile."),
@@ -49,16 +66,31 @@ def _request(
     """Only its signature is used."""
 
 
-def takes_plan(command: Callable[..., None]) -> Callable[..., None]:
+def takes_plan(command: Command) -> Command:
     """Give `command` the options above, and the plan for them as its first argument."""
+    return _with_options(command, several=False)
+
+
+def takes_plans(command: Command) -> Command:
+    """The same, but --rocm is a list, and `command` gets a plan for each release."""
+    return _with_options(command, several=True)
+
+
+def _with_options(command: Command, several: bool) -> Command:
     shared = inspect.signature(_request).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
     def with_plan(**arguments: Any) -> None:
-        from rocforge.cli.request import plan_for
+        from rocforge.cli.request import plan_for, releases_in
 
-        command(plan_for(**{name: arguments.pop(name) for name in shared}), **arguments)
+        asked = {name: arguments.pop(name) for name in shared}
+        if several:
+            command(
+                [plan_for(**asked | {"rocm": x}) for x in releases_in(asked["rocm"])], **arguments
+            )
+        else:
+            command(plan_for(**asked), **arguments)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own)]
     with_plan.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

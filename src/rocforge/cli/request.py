@@ -64,6 +64,13 @@ def plan_for(
     return make_plan(request, table, installed, host_system(table.systems))
 
 
+def releases_in(text: str) -> list[str]:
+    if text.strip().lower() == "all":
+        return [release.version.release for release in load_table().releases]
+    words = re.findall(r"(?i)(?:rocm\s+)?[^\s,;]+", text)
+    return list(dict.fromkeys(words)) or [text]
+
+
 def user_table() -> Table:
     rules = Settings.from_environment().rules
     return load_table().with_rules_from(rules) if rules else load_table()

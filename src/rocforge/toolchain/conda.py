@@ -16,7 +16,7 @@ from rocforge.toolchain import cache
 from rocforge.toolchain.process import Log, redact
 
 if TYPE_CHECKING:
-    from rattler import RepoDataRecord
+    from rattler import PrefixRecord
 
 
 class UnsolvableError(MachineError):
@@ -42,7 +42,7 @@ def create_environment(
     settings: Settings,
     *,
     glibc: str | None = None,
-) -> list[RepoDataRecord]:
+) -> list[PrefixRecord]:
     """Install `specs` from `channels` alone, in strict priority, and return what was installed.
 
     The name "conda-forge" stands for `settings.conda_forge`. `glibc` is the version to solve

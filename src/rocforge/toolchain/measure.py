@@ -1,11 +1,10 @@
 """Taking the inventory of a supplier's ROCm from its ELF files."""
 
 import re
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from rocforge.binary.bundles import read_bundles, serves
@@ -18,6 +17,7 @@ from rocforge.releases.targets import GpuTarget
 from rocforge.repack.order import Order
 from rocforge.repack.selection import Library, Selection, select
 from rocforge.settings import Settings
+from rocforge.toolchain.compiler import identify_compiler
 from rocforge.toolchain.fingerprints import Fingerprints, fingerprints
 from rocforge.toolchain.floors import floors, with_floors
 from rocforge.toolchain.suppliers import Supply
@@ -46,7 +46,8 @@ def measure_inventory(plan: Plan, supply: Supply, settings: Settings) -> Invento
             raise MachineError("\n".join(missing))
         if unserved:
             raise InputError("\n".join(unserved), "Leave those out of --arch or PYTORCH_ROCM_ARCH.")
-        compiler = _compiler(supply, hashes) if any(map(plan.is_compiled, parts)) else {}
+        compiles = any(map(plan.is_compiled, parts))
+        compiler = identify_compiler(plan, supply, hashes) if compiles else {}
     order = TopologicalSorter({name: part.needs for name, part in parts.items()}).static_order()
     return Inventory({name: parts[name] for name in order}, compiler)
 
@@ -170,23 +171,3 @@ def _samples(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         files = {file.parent: file for file in sorted(path.rglob("*")) if not file.is_dir()}
         yield from files.values() if path.is_dir() else [path]
-
-
-def _compiler(supply: Supply, hashes: Fingerprints) -> dict[str, str]:
-    hipcc = supply.rocm_path / "bin/hipcc"
-    if not supply.tree.resolve(hipcc).is_file():
-        raise MachineError(f"{hipcc} is missing.", "Install ROCm's compiler, or use FROM=binary.")
-    command = supply.sandbox.wrap([str(hipcc), "--version"], env=supply.environment, cwd=Path("/"))
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        reason = result.stderr.strip().rpartition("\n")[2]
-        raise MachineError(f"{hipcc} does not run: {reason}", "Mend the ROCm installation.")
-    version = "; ".join(line for line in result.stdout.splitlines() if " version" in line)
-    if supply.root:
-        return {"version": version, "sha256": supply.root.identity}
-
-    programs = re.findall(r"^InstalledDir: (.+)", result.stdout, re.MULTILINE)
-    files = [hipcc, *(PurePath(folder, "clang") for folder in programs)]
-    files.append(supply.rocm_path / "amdgcn/bitcode")
-    present = filter(Path.exists, map(supply.tree.resolve, files))
-    return {"version": version, "sha256": hashes.of_all(present)}

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-import tarfile
+import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -84,15 +84,25 @@ def _fetch(source: Source, settings: Settings, progress: Progress) -> Path:
 
 def _unpack(archive: Path, place: Path) -> None:
     unpacked = place / "unpacked"
-    try:
-        with tarfile.open(archive) as tar:
-            tar.extractall(unpacked, filter="data")
-        entries = list(unpacked.iterdir())
-    except (tarfile.TarError, EOFError, FileNotFoundError) as error:
+    unpacked.mkdir()
+    command = [
+        "tar",
+        "--extract",
+        "--no-same-owner",
+        "--force-local",
+        "-C",
+        unpacked,
+        "-f",
+        archive,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    entries = list(unpacked.iterdir())
+    if result.returncode or not entries:
+        reason = result.stderr.partition("\n")[0] or "it is empty"
         raise InputError(
-            f"Cannot unpack {archive.name}: {str(error).partition(chr(10))[0]}",
+            f"Cannot unpack {archive.name}: {reason}.",
             "--source takes a folder, a tar archive or URL@REF.",
-        ) from error
+        )
     top = entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked
     shutil.move(top, place / "source")
 

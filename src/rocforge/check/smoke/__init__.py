@@ -30,11 +30,14 @@ def smoke_test(
     for subject in subjects:
         module = importlib.import_module(f"{__name__}.{subject.product}")
         suites[subject.product] = module.checks(room, subject)
+    return [outcome for name in suites for outcome in run_suite(name, suites[name], progress)]
+
+
+def run_suite(name: str, suite: Iterator[Outcome], progress: Progress) -> list[Outcome]:
     outcomes = []
-    for name, suite in suites.items():
-        for outcome in _until_failure(name, suite):
-            progress.note(f"    {outcome.status:8} {outcome.check}: {outcome.detail}")
-            outcomes.append(outcome)
+    for outcome in _until_failure(name, suite):
+        progress.note(f"    {outcome.status:8} {outcome.check}: {outcome.detail}")
+        outcomes.append(outcome)
     return outcomes
 
 

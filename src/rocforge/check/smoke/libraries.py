@@ -26,21 +26,21 @@ def checks(room: CleanRoom, targets: Sequence[GpuTarget]) -> Iterator[Outcome]:
     paths = [room.prefix / name for name in sorted(names) if _LIBRARY.fullmatch(name)]
     libraries = [path for path in paths if not path.is_symlink() and is_elf(path)]
     if libraries:
-        yield load(room, [path for path in libraries if path.name != _NEEDS_PYTHON])
+        yield from load(room, [path for path in libraries if path.name != _NEEDS_PYTHON])
     for target in targets:
         yield _gpu_code(libraries, target)
 
 
-def load(room: CleanRoom, libraries: Sequence[Path], also: Sequence[Path] = ()) -> Outcome:
+def load(room: CleanRoom, libraries: Sequence[Path]) -> Iterator[Outcome]:
     """Each in a process of its own, where none can lean on what another has loaded."""
     loader = room.compile(DATA / "recipes/rocm/load.c", "-ldl")
-    homes = [folder.resolve() for folder in (room.prefix, *also)]
     for library in libraries:
         for path in map(Path, re.findall(r"^loaded (.+)", room.run(loader, library), re.MULTILINE)):
             is_glibc = path.name in GLIBC or _GLIBC_FILES.fullmatch(path.name)
-            if not is_glibc and not any(path.resolve().is_relative_to(home) for home in homes):
-                return Outcome("load", "failed", f"{library.name} loaded {path} from outside")
-    return Outcome(
+            if not is_glibc and not path.resolve().is_relative_to(room.prefix.resolve()):
+                yield Outcome("load", "failed", f"{library.name} loaded {path} from outside")
+                return
+    yield Outcome(
         "load", "passed", f"{len(libraries)} libraries with RTLD_NOW, only glibc from outside"
     )
 

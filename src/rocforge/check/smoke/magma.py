@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rocforge.check.report import Outcome
 from rocforge.check.smoke import Subject
 from rocforge.check.smoke.gpu import choose_gpu
 from rocforge.check.smoke.room import CleanRoom
 from rocforge.resources import DATA
-
-PROGRAM = DATA / "magma/smoke.c"
 
 _N = 8
 _TOLERANCE = 1e-12
@@ -22,13 +19,11 @@ _SQUARE = [
 ]
 
 
-def checks(room: CleanRoom, subject: Subject) -> Iterator[Outcome]:
-    program = room.compile(PROGRAM, *room.flags_for("magma", "amdhip64"))
+def checks(room: CleanRoom, subject: Subject, flags: Sequence[str] = ()) -> Iterator[Outcome]:
+    """`flags` lead the compiler to a ROCm outside the prefix."""
+    program = room.compile(DATA / "magma/smoke.c", *flags, *room.flags_for("magma", "amdhip64"))
     yield Outcome("link", "passed", "a C program compiled against the headers and linked")
-    yield from run_program(room, program, subject)
 
-
-def run_program(room: CleanRoom, program: Path, subject: Subject) -> Iterator[Outcome]:
     answers = _answers(room.run(program))
     version = " ".join(answers.get("version", ()))
     if version == subject.version:

@@ -51,7 +51,9 @@ class CleanRoom:
         path = SYSTEM_PATH if self.sandbox.root != Path("/") else os.environ.get("PATH", "")
         environment = {
             **{name: os.environ[name] for name in _GPU_SETTINGS if name in os.environ},
-            "PATH": path, "HOME": str(self.folder), "LC_ALL": "C.UTF-8",
+            "PATH": path,
+            "HOME": str(self.folder),
+            "LC_ALL": "C.UTF-8",
             **(env or {}),
         }
         command = self.sandbox.wrap(
@@ -118,7 +120,7 @@ def clean_room(
     packages = {
         record.name.normalized: Installed(
             sha256=(record.sha256 or b"").hex(),
-            files=frozenset(map(str, record.files or ())),  # type: ignore[attr-defined]
+            files=frozenset(map(str, record.files or ())),
             is_ours=str(record.build).startswith("rocm"),
         )
         for record in records

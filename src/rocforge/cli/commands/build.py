@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rocforge.cli.options import takes_plan
+from rocforge.cli.options import Channel, Label, takes_plans
 from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import InputError
 from rocforge.progress import Progress
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from rocforge.releases.plan import Plan
 
 
-@takes_plan
+@takes_plans
 def command(
-    plan: "Plan",
+    plans: "list[Plan]",
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="DIR", help="The channel to add them to.")
     ] = Path("output"),
@@ -26,21 +26,57 @@ def command(
         int | None,
         typer.Option("-j", "--jobs", metavar="N", envvar="MAX_JOBS", help="Compilers at once."),
     ] = None,
+    channel: Channel = None,
+    label: Label = "stable",
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Build on a Dask cluster, publishing to --channel."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Render, build, audit and smoke-test packages, and add them to a channel."""
     from rocforge.build.builders import BUILDERS
+    from rocforge.build.cluster import Delivery, run_on_cluster
+    from rocforge.build.matrix import jobs_for
     from rocforge.build.pipeline import Job, build
+    from rocforge.build.reuse import Published
+    from rocforge.channel.index import parse_label
+    from rocforge.channel.stores import open_store
     from rocforge.cli.request import choose
 
     if jobs is not None and jobs < 1:
         raise InputError(f"{jobs} is not a number of jobs.", "Choose 1 or more.")
-    builder = choose(builder, BUILDERS, "builder")
-    job = Job(plan, output.expanduser().resolve(), builder, jobs or Job.jobs)
-    packages = build(job, Settings.from_environment(), Progress())
-    if as_json:
-        print_json({"channel": str(job.output), "packages": [str(path) for path in packages]})
+    builder, label = choose(builder, BUILDERS, "builder"), parse_label(label)
+    output, settings, progress = (
+        output.expanduser().resolve(),
+        Settings.from_environment(),
+        Progress(),
+    )
+    store = None if channel is None else open_store(channel, settings, progress)
+
+    if scheduler is not None:
+        address = channel if channel and ":/" in channel else str(Path(channel or output).resolve())
+        options = [f"--builder={builder}", *([f"--jobs={jobs}"] if jobs else [])]
+        run_on_cluster(jobs_for(plans), scheduler, Delivery(address, label, options), progress)
+        if as_json:
+            print_json({"channel": address})
         return
-    print_table(("PACKAGE", "MB"), [(p.name, f"{p.stat().st_size / 1e6:7.1f}") for p in packages])
-    wanted = plan.package_name(plan.product.name)
-    print(f"\nInstall with: conda install -c {job.output.as_uri()} -c conda-forge {wanted}")
+
+    packages: list[Path] = []
+    for plan in plans:
+        published = store and Published.read(store, plan.rocm, label)
+        packages += build(
+            Job(plan, output, builder, jobs or Job.jobs, published), settings, progress
+        )
+    _show(list(dict.fromkeys(packages)), output, plans[-1], as_json)
+
+
+def _show(packages: list[Path], output: Path, plan: "Plan", as_json: bool) -> None:
+    if as_json:
+        print_json({"channel": str(output), "packages": [str(path) for path in packages]})
+        return
+    print_table(
+        ("PACKAGE", "     MB"), [(p.name, f"{p.stat().st_size / 1e6:7.1f}") for p in packages]
+    )
+    wanted = "pytorch-rocm" if plan.product.per_python else plan.package_name(plan.product.name)
+    print(f"\nInstall with: conda install -c {output.as_uri()} -c conda-forge {wanted}")

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rocforge.cli.options import takes_plan
+
+if TYPE_CHECKING:
+    from rocforge.releases.plan import Plan
+
+
+@takes_plan
+def command(
+    plan: "Plan",
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
+    channel: Annotated[
+        str | None, typer.Option(metavar="URL", help="The channel that has the ROCm packages.")
+    ] = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A Docker image with conda and this ROCm.")
+    ] = None,
+    maintainer: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="On GitHub; may be repeated.")
+    ] = None,
+) -> None:
+    """Write a feedstock for conda-smithy."""
+    from rocforge.build.feedstock import write_feedstock
+
+    write_feedstock(plan, output, channel, image, maintainer or ())
+    print(f"Wrote {output}. Next, run `conda smithy rerender` in it.")
