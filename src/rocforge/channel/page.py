@@ -1,6 +1,7 @@
 """The channel's front page, made from its indexes alone."""
 
 import base64
+import functools
 import hashlib
 import re
 import shlex
@@ -11,12 +12,10 @@ from pathlib import Path
 
 import jinja2
 
-from rocforge.channel.admission import PROOF, is_quick, release_of
+from rocforge.channel.admission import PROOF, is_quick, is_shared, release_of
 from rocforge.channel.dependencies import needed_names
 from rocforge.channel.index import STABLE, Index, Section
 from rocforge.channel.records import SUBDIR, Record
-from rocforge.errors import InputError
-from rocforge.releases.targets import GpuTarget
 from rocforge.releases.version import RocmVersion
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -32,7 +31,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Group:
-    """The packages of one release for one GPU or, where `gpu` is empty, for all."""
+    """The packages of one release for one GPU or, where `gpu` is empty, with no GPU code."""
 
     gpu: str
     specs: str
@@ -46,7 +45,8 @@ class Release:
     groups: Sequence[Group]
 
 
-def render_page(indexes: Sequence[Index], address: Callable[[Section], str]) -> str:
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -54,11 +54,15 @@ def render_page(indexes: Sequence[Index], address: Callable[[Section], str]) -> 
         lstrip_blocks=True,
     )
     environment.filters["quote"] = shlex.quote
+    return environment.get_template("page.html")
+
+
+def render_page(indexes: Sequence[Index], address: Callable[[Section], str]) -> str:
     releases = [release for index in indexes for release in _releases(index)]
     releases.sort(key=lambda release: release.rocm or RocmVersion(0, 0), reverse=True)
     releases.sort(key=lambda release: release.section.label != STABLE)
     script = (_ASSETS / "page.js").read_text()
-    return environment.get_template("page.html").render(
+    return _template().render(
         releases=releases,
         address=address,
         script=script,
@@ -69,8 +73,10 @@ def render_page(indexes: Sequence[Index], address: Callable[[Section], str]) -> 
 def _releases(index: Index) -> Iterator[Release]:
     grouped: dict[RocmVersion | None, dict[str, dict[str, Record]]] = defaultdict(dict)
     for name, record in index.records.items():
-        for gpu in record.get(PROOF, {}).get("targets") or [""]:
-            release = release_of(record) or index.section.rocm
+        release = release_of(record) or index.section.rocm
+        # A mutex or selector for some GPU does not mean that this release has code for it.
+        targets = [] if is_shared(record) else record.get(PROOF, {}).get("targets")
+        for gpu in targets or [""]:
             grouped[release].setdefault(str(gpu), {})[name] = record
     offered = {record["name"] for record in index.records.values()}
     for rocm, by_gpu in grouped.items():
@@ -89,10 +95,7 @@ def _install_specs(
     tops = sorted(names.difference(*map(needed_names, records.values())))
     if "pytorch" in names and "pytorch-rocm" in offered:
         tops = ["pytorch-rocm", *(name for name in tops if name != "pytorch")]
-    try:
-        selector = f"rocm-{GpuTarget.parse(gpu).label}"
-    except InputError:
-        selector = ""
+    selector = f"rocm-{gpu.partition(':')[0]}"
     specs = [*tops, *([selector] if selector in offered else [])]
     specs += [f"rocforge-release={rocm.release}"] if "rocforge-release" in offered else []
     return list(dict.fromkeys(specs))

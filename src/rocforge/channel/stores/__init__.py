@@ -28,16 +28,16 @@ def open_store(
         raise InputError("No channel was named.", _FORMS)
     url = _URL.fullmatch(location)
     if not url:
-        return IndexedStore(Disk(Path(location)))
+        return IndexedStore(Disk(Path(location)), progress)
     scheme, rest = url[1].lower(), url[3].rstrip("/")
     match scheme:
         case "file":
             path = "/" + unquote(rest.removeprefix("localhost/")).lstrip("/")
-            return IndexedStore(Disk(Path(path)))
+            return IndexedStore(Disk(Path(path)), progress)
         case "http" | "https":
             from rocforge.channel.stores.web import Web
 
-            return IndexedStore(Web(f"{scheme}://{rest}", progress))
+            return IndexedStore(Web(f"{scheme}://{rest}", progress), progress)
         case "s3" | "anaconda" if "@" in rest:
             raise InputError(
                 "A channel's address must not hold credentials.",
@@ -50,7 +50,7 @@ def open_store(
                 raise MachineError(
                     "S3 needs boto3.", 'Install the s3 extra: pip install ".[s3]" in the checkout.'
                 ) from error
-            return IndexedStore(Bucket(rest, progress))
+            return IndexedStore(Bucket(rest, progress), progress)
         case "anaconda":
             from rocforge.channel.stores.anaconda import AnacondaStore
 

@@ -95,7 +95,8 @@ class AnacondaStore:
     def commit(self, before: Index, after: Index) -> bool:
         """Labels are set file by file, so publishers cannot overwrite each other's work."""
         label = _label(before.section)
-        self._relabel(label + _EXPIRED, before.expired, {**before.expired, **after.expired})
+        expired = {**before.expired, **after.expired}
+        self._relabel(label + _EXPIRED, before.expired, expired)
         self._relabel(label + _PREVIOUS, self._records(label + _PREVIOUS), after.undone().records)
         self._relabel(label, before.records, after.records)
         for name in after.deleted:
@@ -103,7 +104,8 @@ class AnacondaStore:
             file = self._call("distribution", *place)
             if file and set(file["labels"]) <= {_UPLOADED, label + _EXPIRED}:
                 self._call("remove_dist", *place)
-        self._relabel(label + _EXPIRED, {**before.expired, **after.expired}, after.expired)
+                del expired[name]
+        self._relabel(label + _EXPIRED, expired, after.expired)
         return True
 
     def update_page(self, render: Callable[[Sequence[Index]], str]) -> None:

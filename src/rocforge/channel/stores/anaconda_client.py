@@ -14,6 +14,7 @@ from rocforge.toolchain.conda import tool_environment
 
 TOOLS = ("python=3.11", "anaconda-client>=1.13,<2")
 
+_MUST_FIND = ("add_channel", "download_file", "upload_file")
 _BRIDGE = Path(__file__).with_name("anaconda_bridge.py")
 
 
@@ -30,7 +31,7 @@ class AnacondaClient:
         weakref.finalize(self, _stop, self._process)
 
     def call(self, name: str, *arguments: Any) -> Any:
-        """Call a method of its API once. What the server does not have is None."""
+        """Call a method of its API once. Looking for, or removing, what is absent gives None."""
         assert self._process.stdin
         assert self._process.stdout
         print(json.dumps([name, *arguments]), file=self._process.stdin, flush=True)
@@ -40,8 +41,10 @@ class AnacondaClient:
                 f"`{self._python.with_name('anaconda')} whoami` should show why.",
             )
         reply = json.loads(line)
-        if "result" in reply or (status := reply["status"]) == 404:
-            return reply.get("result")
+        if "result" in reply:
+            return reply["result"]
+        if (status := reply["status"]) == 404 and name not in _MUST_FIND:
+            return None
         cause = f"Anaconda's {name} failed with {status or reply['error']}"
         # 409: another publisher made the same thing first, which the next attempt will find.
         if (status == 409 or is_transient(status)) if status else reply["dropped"]:

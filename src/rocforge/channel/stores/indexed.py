@@ -11,17 +11,20 @@ from rocforge.channel.stores.blobs import Blobs, name_taken
 from rocforge.check.report import SUFFIX, report_path
 from rocforge.errors import PublishError
 from rocforge.files import write_atomically
+from rocforge.progress import Progress
 
 LAYOUT = "rocforge.json"
 PAGE = "index.html"
 
+_OUR_PAGE = b'<meta name="generator" content="rocforge">'
 _PAGE_ATTEMPTS = 20
 _NO_SUCH_REVISION = '"' + "0" * 32 + '"'
 
 
 class IndexedStore:
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(self, blobs: Blobs, progress: Progress) -> None:
         self._blobs = blobs
+        self._progress = progress
 
     def address(self, section: Section) -> str:
         return "/".join((self._blobs.address, *section.parts))
@@ -102,6 +105,9 @@ class IndexedStore:
         """Repeat until the page matches indexes that were read after it: the last word is true."""
         for _ in range(_PAGE_ATTEMPTS):
             old = self._blobs.read(PAGE)
+            if old and _OUR_PAGE not in old.content:
+                self._progress.note(f"    {PAGE} is not ours and stays; delete it to get ours")
+                return
             page = render([self.read(section) for section in self.sections()]).encode()
             if old and old.content == page:
                 return
