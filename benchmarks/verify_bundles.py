@@ -34,7 +34,7 @@ def our_reading(path: Path, every: int) -> list[dict[str, str]]:
     readings = []
     with open_span(path) as file:
         for bundle in read_bundles(path)[::every]:
-            hashes = {entry: hashlib.sha256() for entry in bundle.entries}
+            hashes = {entry: hashlib.sha256() for entry in bundle.entries if entry.size}
             for entry, chunk in code_of(file, bundle, bundle.entries):
                 hashes[entry].update(chunk)
             readings.append({entry.id: digest.hexdigest() for entry, digest in hashes.items()})

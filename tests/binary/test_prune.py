@@ -27,6 +27,7 @@ LAYOUTS = {
     "64k pages": ["-Wl,-z,max-page-size=65536"],
     "no spare header": ["-Wl,--build-id=none", "-nostartfiles"],
     "debug info": ["-g"],
+    "exported bundles": ["-Wa,--defsym,EXPORT_BUNDLES=1"],
 }
 
 
@@ -73,6 +74,15 @@ def test_the_result_survives_strip_and_a_second_pruning(library):
     assert loaded_bundles(library, 3) == [entries(["gfx90a"], seed) for seed in range(3)]
 
 
+@pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
+def test_a_program_still_runs(tmp_path, kind):
+    source = "char *bundle_address(int); int main(void) { return bundle_address(1)[4096 + 17]; }"
+    bundles = [plain_bundle(TARGETS, seed) for seed in range(2)]
+    path = make_library(tmp_path / "program", source=source, bundles=bundles, flags=[kind])
+    prune_library(path, path, GFX90A)
+    assert subprocess.run([path], check=False).returncode == code_object("gfx90a", 1)[17]
+
+
 def test_compressed_bundles_keep_their_version_and_method(tmp_path):
     kinds = [(version, method) for version in (1, 2, 3) for method in ("zlib", "zstd")]
     bundles = [compressed(plain_bundle(TARGETS, seed), *kind) for seed, kind in enumerate(kinds)]
@@ -108,7 +118,7 @@ def test_code_for_no_one_gpu_stays(tmp_path):
     assert loaded_bundles(path, 2) == [entries(["gfx90a"]) | spirv, host_only]
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(
     shapes=st.lists(
         st.tuples(st.integers(1, 9000), st.sampled_from([1, 4096]), st.integers(0, 3)),

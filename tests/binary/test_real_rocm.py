@@ -39,7 +39,7 @@ def test_rocm_finds_each_kept_object_unchanged(tools, objects, patchelf, flags):
     count, before = tools.inspect(library, TARGETS)
     assert count == 2
     assert [list(finding.by_comgr) for finding in before] == [TARGETS] * 2
-    assert [{entry.id for entry in bundle.entries} for bundle in read_bundles(library)] == [
+    assert [{e.id for e in bundle.entries if e.size} for bundle in read_bundles(library)] == [
         set(finding.by_bundler) for finding in before
     ]
 

@@ -20,7 +20,7 @@ class Finding:
     """Of one bundle, as the loaded library handed it to HIP. Code is given by its hash."""
 
     by_bundler: dict[str, str]
-    """By entry id."""
+    """By the id of each device entry."""
     by_comgr: dict[str, str]
     """By the target asked for."""
 
@@ -77,7 +77,8 @@ class RocmTools:
 
     def _finding(self, out, number, targets):
         bundler = (self.bundler, "--type=o", f"--input={number}.bundle")
-        ids = self.run(*bundler, "--list", cwd=out).split()
+        # The host's entry is empty, and LLVM 17 cannot find it by the id that it lists.
+        ids = [name for name in self.run(*bundler, "--list", cwd=out).split() if "amdgcn" in name]
         outputs = [f"--output={index}.object" for index in range(len(ids))]
         self.run(*bundler, "--unbundle", "--targets=" + ",".join(ids), *outputs, cwd=out)
         found = {target: out / f"{number}.{target}" for target in targets}

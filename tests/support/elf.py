@@ -58,6 +58,7 @@ def _write_device_code(folder, bundles):
         (folder / f"{index}.bundle").write_bytes(bundle)
         lines += ['.section .hip_fatbin,"a",@progbits', ".p2align 12"]
         lines += [f'bundle{index}: .incbin "{index}.bundle"', f".size bundle{index}, {len(bundle)}"]
+        lines += [".ifdef EXPORT_BUNDLES", f".globl bundle{index}", ".endif"]
     lines += ['.section .hipFatBinSegment,"aw",@progbits', ".p2align 3", "records:"]
     for index in range(len(bundles)):
         lines += [".long 0x48495046, 1", f".quad bundle{index}, 0"]
