@@ -92,6 +92,13 @@ def test_a_wheel_must_ship_what_its_requirements_cannot(tmp_path, magma, require
     assert summary(run_audit(make_wheel(tmp_path / "a.whl", files, requires))) == []
 
 
+def test_a_wheel_with_its_own_hip_must_be_complete(tmp_path):
+    tinfo = make_library(tmp_path / "libtinfo.so.5")
+    hip = make_library(tmp_path / "libamdhip64.so", needs=[tinfo], rpath="$ORIGIN")
+    wheel = make_wheel(tmp_path / "a.whl", {"torch/lib/libamdhip64.so": hip}, ["sympy"])
+    assert summary(run_audit(wheel)) == [("error", "dependencies", "torch/lib/libamdhip64.so")]
+
+
 @pytest.mark.parametrize(
     ("tag", "passed"),
     [("manylinux2014_x86_64", False), ("manylinux_2_28_x86_64", True), ("linux_x86_64", True)],

@@ -44,7 +44,9 @@ def test_a_link_to_the_hosts_library_does_not_count(tmp_path, lib):
     hosts = make_library(tmp_path / "host/libnuma.so.1")
     make_library(lib / "liba.so", needs=[hosts], rpath="$ORIGIN:$ORIGIN/../../host")
     (lib / hosts.name).symlink_to(hosts)
-    assert summary(run_audit(install(lib.parent))) == [("error", "dependencies", "lib/liba.so")]
+    result = run_audit(install(lib.parent))
+    assert summary(result) == [("error", "dependencies", "lib/liba.so")]
+    assert "a link to nothing in the environment" in result.findings[0].message
 
 
 def test_only_glibc_may_come_from_outside_an_environment(tmp_path, lib):

@@ -1,7 +1,7 @@
 """Every library that a binary needs must be found without the host's help."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rocforge.check.audit.contents import family_of
@@ -18,6 +18,7 @@ _EVERY_DISTRIBUTION = frozenset(
 
 
 def check(evidence: Evidence) -> Iterator[Fault]:
+    subject = evidence.subject
     unchecked: list[Link] = []
     for link in evidence.links:
         if link.provider and not link.astray:
@@ -26,13 +27,17 @@ def check(evidence: Evidence) -> Iterator[Fault]:
             continue
         if link.astray:
             yield _astray(evidence, link, link.astray)
-        elif evidence.subject.kind is Kind.LIBRARY:
+        elif subject.kind is Kind.LIBRARY:
             unchecked.append(link)
-        elif fault := _missing(evidence, link):
-            yield fault
+        elif (
+            subject.kind is Kind.PACKAGE and subject.declared.dependencies and "/" not in link.name
+        ):
+            yield from _left_to_dependencies(evidence, link)
+        else:
+            yield _missing(evidence, link)
     if unchecked:
         yield warning(
-            evidence.subject.start,
+            subject.start,
             f"Needs {', '.join(sorted({link.name for link in unchecked}))}, which it cannot find "
             "from here. Audit the folder or environment that it will be installed in.",
         )
@@ -52,37 +57,44 @@ def _astray(evidence: Evidence, link: Link, folder: Path) -> Fault:
     )
 
 
-def _missing(evidence: Evidence, link: Link) -> Fault | None:
-    subject = evidence.subject
-    if subject.kind is Kind.PACKAGE and subject.declared.dependencies and "/" not in link.name:
-        lib = subject.root / "lib"
-        if any(Path(os.path.normpath(folder)) == lib for folder in link.searched):
-            return None
-        if not all(map(os.path.exists, link.searched)):
-            return None
-        return error(
+def _left_to_dependencies(evidence: Evidence, link: Link) -> Iterator[Fault]:
+    """They are not here to look at, but a run path must lead to where they could be."""
+    lib = evidence.subject.root / "lib"
+    if lib not in link.searched and all(map(os.path.exists, link.searched)):
+        yield error(
             link.user.path,
             f"No run path leads to lib/, where a dependency would put {link.name}: {link}. "
             f"{_symptom(link)} Add {_run_path_to(lib, link)} to the run path.",
         )
-    others = sorted(
-        name
-        for name in evidence.contents.libraries
-        if name != link.name and family_of(name) == family_of(link.name) != ""
-    )
-    # A wheel's requirements, and what else pip installed, are often loaded before it by import.
-    if subject.kind is Kind.ENVIRONMENT:
-        may_be_loaded = not evidence.is_from_conda(link.user) and not others
+
+
+def _missing(evidence: Evidence, link: Link) -> Fault:
+    subject, libraries = evidence.subject, evidence.contents.libraries
+    family = family_of(link.name)
+    others = sorted(name for name in libraries if family and family_of(name) == family)
+    if link.name in libraries:
+        fact = f"is damaged, made for another CPU, or a link to nothing in the {subject.kind}"
+    elif others:
+        fact = f"is not in the {subject.kind}, which has only {', '.join(others[:4])}"
     else:
-        may_be_loaded = bool(subject.declared.dependencies) and subject.kind is Kind.WHEEL
-    report = warning if may_be_loaded else evidence.blame(link.user)
-    was_deleted = f"lib/{link.name}" in subject.declared.owned
-    return (error if was_deleted else report)(
-        link.user.path,
-        f"{link.name} is not in the {subject.kind}"
-        + (f", which has only {', '.join(others[:4])}" if others else "")
-        + f": {link}. {_symptom(link)} Ship it, or depend on the package that has it.",
-    )
+        fact = f"is not in the {subject.kind}"
+    if f"lib/{link.name}" in subject.declared.owned:
+        report: Callable[[Path, str], Fault] = error
+        remedy = "Install the package that owns it again."
+    else:
+        is_excused = not others and _may_be_imported_first(evidence, link)
+        report = warning if is_excused else evidence.blame(link.user)
+        remedy = "Ship it, or depend on the package that has it."
+    return report(link.user.path, f"{link.name} {fact}: {link}. {_symptom(link)} {remedy}")
+
+
+def _may_be_imported_first(evidence: Evidence, link: Link) -> bool:
+    """Wheels often count on an earlier import to load another wheel's libraries."""
+    subject = evidence.subject
+    if subject.kind is Kind.WHEEL:
+        # One that brings its own HIP is meant to stand alone.
+        return bool(subject.declared.dependencies) and not evidence.libraries("amdhip64")
+    return subject.kind is Kind.ENVIRONMENT and not evidence.is_from_conda(link.user)
 
 
 def _symptom(link: Link) -> str:

@@ -1,5 +1,6 @@
 """A model of glibc's dynamic loader: which file would answer each request for a library."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -139,7 +140,8 @@ class _Loader:
     def _expand_all(self, binary: Binary, origin: Path) -> tuple[Path, ...]:
         folders = (expand(entry, origin, self._subject) for entry in run_paths(binary))
         # A folder that is not here is kept, since a package's dependency may create it.
-        return tuple(dict.fromkeys(self._subject.resolve(f) or f for f in folders if f))
+        places = (self._subject.resolve(f) or Path(os.path.normpath(f)) for f in folders if f)
+        return tuple(dict.fromkeys(places))
 
     def _interpreter_folders(self, binary: Binary) -> tuple[Path, ...]:
         """conda's Python has a DT_RPATH of lib/, which its extension modules inherit."""

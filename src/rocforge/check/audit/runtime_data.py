@@ -14,6 +14,8 @@ _HALF = re.compile(
     r"(?:.*/)?(TensileLibrary_(?!lazy_|gfx).+?(?:_fallback|_gfx\w+))(?:_gfx\w+)?(?:-[\w+-]+)?"
     r"\.(?:(co|hsaco)|dat|yaml)(?:\.\w+)?"
 )
+_COMPILER = rb"/(?:usr|opt)/[\w./-]{0,200}clang\+\+[\w.-]{0,20}\0"
+_GPU_NAMES = rb"/[^\0\n]{0,1024}?/amdgpu\.ids\0"
 _ROCRAND_HEADER = "rocrand/rocrand_xorwow.h"
 
 
@@ -78,8 +80,7 @@ def _miopen_headers(library: Binary, subject: Subject) -> Iterator[Fault]:
 def _miopen_compiler(library: Binary, subject: Subject) -> Iterator[Fault]:
     if {"amd_comgr", "hiprtc"} & set(map(family_of, library.elf.needed)):
         return
-    compiler = find_text(library.path, rb"/(?:usr|opt)/[\w./-]{0,200}clang\+\+[\w.-]{0,20}\0")
-    if compiler and not _is_there(compiler, subject):
+    if compiler := _absent_path(library, _COMPILER, subject):
         yield warning(
             library.path,
             f"MIOpen was built without comgr, and names {compiler} to compile its kernels. "
@@ -100,8 +101,7 @@ def _miopen_databases(library: Binary, subject: Subject) -> Iterator[Fault]:
 
 
 def _gpu_names(library: Binary, subject: Subject) -> Iterator[Fault]:
-    path = find_text(library.path, rb"/[^\0\n]{0,1024}?/amdgpu\.ids\0")
-    if path and not _is_there(path, subject):
+    if path := _absent_path(library, _GPU_NAMES, subject):
         yield warning(
             library.path,
             f"libdrm looks for {path}, which is not in the {subject.kind}. On a machine without "
@@ -110,6 +110,8 @@ def _gpu_names(library: Binary, subject: Subject) -> Iterator[Fault]:
         )
 
 
-def _is_there(absolute: str, subject: Subject) -> bool:
-    place = subject.place(absolute)
-    return bool(place and subject.resolve(place))
+def _absent_path(library: Binary, pattern: bytes, subject: Subject) -> str | None:
+    """A path that is compiled into the library, if it leads to nothing in the subject."""
+    path = find_text(library.path, pattern)
+    place = subject.place(path) if path else None
+    return None if place and subject.resolve(place) else path

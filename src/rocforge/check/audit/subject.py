@@ -1,6 +1,7 @@
 """What is being audited, and the surroundings that it may rely on."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,9 @@ from rocforge.check.audit.metadata import Declared
 from rocforge.errors import InputError
 from rocforge.toolchain.sandbox import resolve_in
 
-_SYSTEM_PARTS = ("usr/lib", "usr/local/lib", "usr/bin", "lib", "opt/rocm", "opt/amdgpu")
+_SYSTEM_PART = re.compile(
+    r"(?:\.|usr|usr/local)$|(?:usr/(?:local/)?)?(?:lib|lib64|bin)(?:/|$)|opt/(?:rocm|amdgpu)"
+)
 
 
 class Kind(StrEnum):
@@ -110,7 +113,6 @@ def _in_place(start: Path) -> Subject:
 
 def _is_system(root: Path, inside: str) -> bool:
     """Whether `root` is an operating system's, and `inside` is somewhere it keeps libraries."""
-    expected = inside in (".", "usr", "usr/local") or inside.startswith(_SYSTEM_PARTS)
     libc = ("usr/lib/*-linux-gnu", "lib/*-linux-gnu", "usr/lib64", "usr/lib")
     has_libc = (any(root.glob(f"{folder}/libc.so.6")) for folder in libc)
-    return expected and (root / "usr").is_dir() and any(has_libc)
+    return bool(_SYSTEM_PART.match(inside)) and (root / "usr").is_dir() and any(has_libc)
