@@ -84,7 +84,8 @@ class AnacondaStore:
         def attempt() -> Any:
             if file := self._client.call("distribution", *place):
                 return file
-            self._client.call("upload_file", self._owner, str(package), report, _UPLOADED)
+            details = (report, _UPLOADED, record.get("timestamp", 0))
+            self._client.call("upload_file", self._owner, str(package), *details)
             return self._client.call("distribution", *place)
 
         if not (file := retrying(attempt, self._progress)):

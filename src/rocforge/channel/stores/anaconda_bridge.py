@@ -23,7 +23,9 @@ class Client:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._api, name)
 
-    def upload_file(self, owner: str, path: str, description: str, label: str) -> None:
+    def upload_file(
+        self, owner: str, path: str, description: str, label: str, timestamp: int
+    ) -> None:
         inspector = import_module("binstar_client.inspect_package.conda")
         conda = import_module("binstar_client.utils.config").PackageType.CONDA
         package, release, file = inspector.inspect_conda_package(path)
@@ -39,7 +41,8 @@ class Client:
             self._api.add_release(owner, name, version, [], None, release)
         with Path(path).open("rb") as stream:
             place = (owner, name, version, file["basename"])
-            details = {"dependencies": file["dependencies"], "attrs": file["attrs"]}
+            attrs = file["attrs"] | {"timestamp": timestamp}
+            details = {"dependencies": file["dependencies"], "attrs": attrs}
             self._api.upload(*place, stream, conda, description, channels=[label], **details)
 
     def download_file(self, path: str, *place: str) -> None:
