@@ -10,6 +10,7 @@ from pathlib import Path
 from rocforge.build import housekeeping
 from rocforge.build.builders import Builder
 from rocforge.build.kit import Kit
+from rocforge.build.products import preflight
 from rocforge.build.proof import prove
 from rocforge.build.recipe import Recipe, write_recipes
 from rocforge.build.render import render, render_from_table
@@ -48,17 +49,19 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
     started = time.time()
     with housekeeping.in_use(settings):
         supply = _supply(job, settings, progress)
-        recipes = _recipes(job, supply, settings, progress)
+        kit = _kit(job, supply, settings, progress)
+        recipes = render(kit)
         packages = [job.output / SUBDIR / recipe.file_name for recipe in recipes]
         if _are_proven(packages, job.output):
             progress.note("==> Everything is already built and tested")
             return packages
+        preflight(kit, supply, settings, progress)
         _make(job, recipes, supply, settings, progress)
     housekeeping.trim(settings, keep_since=started - 1)
     return packages
 
 
-def _recipes(job: Job, supply: Supply, settings: Settings, progress: Progress) -> list[Recipe]:
+def _kit(job: Job, supply: Supply, settings: Settings, progress: Progress) -> Kit:
     plan = job.plan
     inventory = measure_inventory(plan, supply, settings)
     sources = {
@@ -67,7 +70,7 @@ def _recipes(job: Job, supply: Supply, settings: Settings, progress: Progress) -
         )
         for name in filter(plan.is_compiled, inventory.parts)
     }
-    return render(Kit(plan, inventory, sources, job.builder))
+    return Kit(plan, inventory, sources, job.builder)
 
 
 def _require_folder(output: Path) -> None:
@@ -123,6 +126,8 @@ def _make(
         for number, recipe in enumerate(recipes, 1):
             with progress.step(f"[{number}/{len(recipes)}] {recipe.stem}"):
                 taken = job.published and job.published.download(recipe.file_name, place.folder)
+                if taken:
+                    progress.note("    taken from the channel")
                 add_to_folder(staging, [taken or _package(recipe, builder, staging)])
 
         reports = prove(job.plan, recipes, staging, place.folder / "test", settings, progress)

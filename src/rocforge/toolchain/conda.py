@@ -54,18 +54,27 @@ def create_environment(
     return [PrefixRecord.from_path(path) for path in sorted(prefix.glob("conda-meta/*.json"))]
 
 
+def can_solve(specs: Sequence[str], settings: Settings) -> bool:
+    """Whether conda-forge has all of `specs` together. Nothing is installed."""
+    try:
+        _install(None, specs, ["conda-forge"], settings, glibc=None)
+    except UnsolvableError:
+        return False
+    return True
+
+
 def _install(
-    prefix: Path,
+    prefix: Path | None,
     specs: Sequence[str],
     channels: Sequence[str | Path],
     settings: Settings,
     glibc: str | None,
 ) -> None:
-    log = Log.start(f"conda-{cache.digest(str(prefix))}", settings)
+    log = Log.start(f"conda-{cache.digest(str(prefix or specs))}", settings)
     with tempfile.TemporaryDirectory(prefix="rocforge-") as folder:
         request, conflict = Path(folder, "request.json"), Path(folder, "conflict.txt")
         fields = {
-            "prefix": str(prefix.absolute()),
+            "prefix": prefix and str(prefix.absolute()),
             "specs": list(specs),
             "channels": [_location(channel, settings) for channel in channels],
             "glibc": glibc,

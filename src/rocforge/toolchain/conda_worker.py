@@ -27,6 +27,8 @@ async def _create(request: dict[str, Any]) -> None:
         gateway=rattler.Gateway(cache_dir=cache / "repodata", client=client),
         virtual_packages=rattler.VirtualPackage.detect(overrides),
     )
+    if not request["prefix"]:
+        return
     print(*(record.url for record in records), sep="\n", flush=True)
     await rattler.install(
         records, request["prefix"], cache_dir=cache / "pkgs", client=client, show_progress=False

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -28,16 +29,20 @@ def measure_inventory(plan: Plan, supply: Supply, settings: Settings) -> Invento
     """Every component that is missing is named at once, and so is every unserved target."""
     parts: dict[str, Part] = {}
     missing, unserved = [], []
+    absent: set[str] = set()
     waiting = [component.name for component in plan.components]
     with fingerprints(settings) as hashes:
         for name in waiting:
             if plan.is_compiled(name):
-                parts[name] = assume_part(plan, name)
+                part = assume_part(plan, name)
+                parts[name] = replace(part, needs=tuple(n for n in part.needs if n not in absent))
                 continue
             try:
                 selection = select(_widest_order(plan, name), supply.tree)
             except MachineError as error:
-                missing.append(str(error))
+                absent.add(name)
+                if name not in plan.facts_for(*plan.products)["dispensable"]:
+                    missing.append(str(error))
                 continue
             parts[name], lacking = _measure(plan, name, selection, supply, hashes)
             unserved += lacking

@@ -33,6 +33,8 @@ def obtain_source(
         return _versioned(product, replace(source, path=str(folder), commit=commit))
     if source.path and Path(source.path).is_dir():
         return describe_folder(product, source, commit_of(Path(source.path)))
+    if source.debian and "packaging_sha256" in source.debian:
+        return _with_packaging(source, source.debian, settings, progress)
     if source.sha256:
         return _download(source, alternatives.get(source.alternative or ""), settings, progress)
 
@@ -74,6 +76,23 @@ def _download(
         return _download(alternative, None, settings, progress)
 
 
+def _with_packaging(
+    source: Source, where: Mapping[str, str], settings: Settings, progress: Progress
+) -> Source:
+    """A folder that has Debian's debian/ in it too, where some bundled libraries are kept."""
+    digest = where["packaging_sha256"]
+
+    def make(place: Path) -> None:
+        with progress.step(f"Fetching {source}"):
+            _unpack(_fetch(source, settings, progress), place)
+            packaging = replace(source, debian={**where, "file": "*.debian.tar.*"}, sha256=digest)
+            _unpack(_fetch(packaging, settings, progress), place, "source/debian")
+
+    name = cache.digest(str(source.sha256), digest)
+    folder = cache.ensure(settings.cache / "sources" / name, make, progress)
+    return replace(source, path=str(folder / "source"))
+
+
 def _fetch(source: Source, settings: Settings, progress: Progress) -> Path:
     if where := source.debian:
         return fetch_source(
@@ -82,9 +101,9 @@ def _fetch(source: Source, settings: Settings, progress: Progress) -> Path:
     return fetch(str(source.url), source.sha256, settings, progress)
 
 
-def _unpack(archive: Path, place: Path) -> None:
+def _unpack(archive: Path, place: Path, name: str = "source") -> None:
     unpacked = place / "unpacked"
-    unpacked.mkdir()
+    unpacked.mkdir(exist_ok=True)
     command = [
         "tar",
         "--extract",
@@ -104,7 +123,7 @@ def _unpack(archive: Path, place: Path) -> None:
             "--source takes a folder, a tar archive or URL@REF.",
         )
     top = entries[0] if len(entries) == 1 and entries[0].is_dir() else unpacked
-    shutil.move(top, place / "source")
+    shutil.move(top, place / name)
 
 
 def _listing(folder: Path) -> Iterator[str]:
