@@ -12,7 +12,9 @@ from rocforge.settings import Settings
 
 
 def command(
-    package: Annotated[Path, typer.Argument(help="A package in its channel, such as output/.")],
+    package: Annotated[
+        Path, typer.Argument(help="A package in its channel, or an environment that has PyTorch.")
+    ],
     launcher: Annotated[
         str, typer.Option(metavar="CMD", help="Runs each program, like 'srun --gpus=1'.")
     ] = "",
@@ -21,12 +23,17 @@ def command(
     """Install a package into a root with no ROCm, and run it."""
     from rocforge.build.retest import retest
     from rocforge.check.smoke import require_passed
+    from rocforge.check.smoke.pytorch_environment import check_environment
 
     try:
         words = shlex.split(launcher)
     except ValueError as error:
         raise InputError(f"Cannot read --launcher: {error}.", "Check its quotes.") from error
-    outcomes = retest(package, words, Settings.from_environment(), Progress())
+    if package.is_dir():
+        outcomes, advice = check_environment(package, words, Progress()), "Try `rocforge doctor`."
+    else:
+        outcomes = retest(package, words, Settings.from_environment(), Progress())
+        advice = "Do not publish it."
     if as_json:
         print_json({"outcomes": [asdict(outcome) for outcome in outcomes]})
-    require_passed(outcomes, "Do not publish it.")
+    require_passed(outcomes, advice)

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Compiles PyTorch, then keeps the part that belongs in this package: libtorch or pytorch.
+# Whichever is built second finds its objects in ccache.
+set -euo pipefail
+
+# shellcheck source=recipes/common/rocm.sh
+source "$RECIPE_DIR/rocm.sh"
+# shellcheck source=recipes/pytorch/configure.sh
+source "$RECIPE_DIR/configure.sh"
+
+if [[ -n ${UNBUNDLE:-} ]]; then
+  # shellcheck source=recipes/pytorch/unbundle.sh
+  source "$RECIPE_DIR/unbundle.sh"
+elif [[ ! -f third_party/fmt/CMakeLists.txt ]]; then
+  fail "This PyTorch has no submodules. Run 'git submodule update --init --recursive' in it."
+fi
+
+"$PYTHON" "$RECIPE_DIR/hipify.py" .
+
+# A checkout's own build folder was configured for something else.
+rm -rf build dist
+mkdir build
+ln -s "$PREFIX" build/host
+cp -R "$RECIPE_DIR/preludes" build
+"$PYTHON" setup.py build --cmake-only
+"$PYTHON" "$RECIPE_DIR/configured.py" build
+
+ninja -C build -j "$MAX_JOBS"
+
+if [[ $PKG_NAME == libtorch ]]; then
+  cmake --install build >/dev/null
+else
+  "$PYTHON" setup.py --quiet bdist_wheel --compression=stored
+  "$PYTHON" -m pip install --no-deps --no-index --no-compile dist/*.whl
+fi
+
+# In the Python that `repack` would use.
+tools=$BUILD_PREFIX
+"$tools/bin/python" -c 'import zstandard' 2>/dev/null || tools=$SYS_PREFIX
+PATH=$tools/bin:$PATH PYTHONPATH=$RECIPE_DIR/tools \
+  python -B "$RECIPE_DIR/package.py" "$PKG_NAME" "$RECIPE_DIR/repack.json"

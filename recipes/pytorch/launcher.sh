@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Stands between the build system and ccache.
+set -euo pipefail
+
+set -- "$@" -isystem "$PREFIX/include"
+# CMake's own trial compiles run in other folders.
+[[ -L host ]] || exec "$@"
+
+# PyTorch sets optimisation levels for targets and for single files. The last one given counts.
+read -ra last <<<"${LAST_FLAGS:-}"
+
+# conda-build pads the host prefix to a length that depends on where it builds. Reached through a
+# link in the build folder it has one name everywhere, so any later build finds these objects.
+exec ccache "${@//"$PREFIX"/host}" "${last[@]}"

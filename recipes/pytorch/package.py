@@ -1,0 +1,91 @@
+"""Lays a finished build out as one package: `package.py libtorch|pytorch ORDER`.
+
+libtorch has the C++ libraries, headers and CMake files, in the prefix's own folders. pytorch has
+the rest, with links where Python code and extensions expect to find those.
+"""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from rocforge.binary.elf import is_elf
+from rocforge.binary.relocate import relocate
+from rocforge.errors import RocforgeError
+from rocforge.releases.targets import parse_targets
+from rocforge.repack.assemble import assemble, copy_licences
+from rocforge.repack.order import Order
+from rocforge.repack.selection import Tree, select
+
+# Quick ones, which between them reach dtypes, NumPy, autograd and the dispatcher.
+OWN_TESTS = (
+    "test_complex.py",
+    "test_native_functions.py",
+    "test_per_overload_api.py",
+    "test_type_info.py",
+)
+
+
+def package_libtorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:
+    built = source / "torch"
+    order = replace(order, library_dirs=[str(built / "lib"), *order.library_dirs])
+    selection = select(order, Tree(Path(os.environ["ROCM_PATH"])))
+    kept = os.environ.get("KEEP_TARGETS")
+    assemble(selection, order.component, prefix, parse_targets(kept) if kept else None, patchelf)
+    if selection.private:
+        copy_licences(selection, prefix / "share/licenses/libtorch")
+
+    # Submodules install their headers here too, and in the prefix those names are other packages'.
+    for name in ("ATen", "c10", "caffe2", "torch"):
+        shutil.copytree(built / "include" / name, prefix / "include" / name)
+    for name in ("ATen", "Caffe2", "Torch"):
+        shutil.copytree(built / "share/cmake" / name, prefix / "share/cmake" / name)
+
+
+def package_pytorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:
+    site = Path(os.environ["SP_DIR"])
+    torch = site / "torch"
+    shared = [f"lib/{name}" for name in (*order.libraries, *order.optional)]
+    shared += [f"include/{name}" for name in ("ATen", "c10", "caffe2", "torch")]
+    shared += [f"share/cmake/{name}" for name in ("ATen", "Caffe2", "Torch")]
+    for name in shared:
+        _replace_with_link(torch / name, prefix / name)
+
+    # The prefix comes first: a library that was found through a link would look beside the link.
+    folders = [prefix / "lib", prefix / "lib/rocforge" / order.component, torch / "lib"]
+    for path in (*torch.rglob("*"), *site.glob("functorch/**/*.so")):
+        if not path.is_symlink() and path.is_file() and is_elf(path):
+            steps = (os.path.relpath(folder, path.parent) for folder in folders)
+            relocate(path, [f"$ORIGIN/{step}".removesuffix("/.") for step in steps], patchelf)
+
+    # For the smoke test, with the one module that they need and users do not.
+    tests = torch / "test"
+    shutil.copytree(site / "expecttest", tests / "expecttest")
+    for licence in site.glob("expecttest-*/**/LICENSE*"):
+        shutil.copy(licence, tests / "expecttest")
+    for name in OWN_TESTS:
+        if (source / "test" / name).is_file():
+            shutil.copy(source / "test" / name, tests)
+
+
+def _replace_with_link(path: Path, target: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
+    else:
+        return
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+if __name__ == "__main__":
+    try:
+        {"libtorch": package_libtorch, "pytorch": package_pytorch}[sys.argv[1]](
+            Order.from_json(Path(sys.argv[2]).read_text()),
+            Path(os.environ["SRC_DIR"]),
+            Path(os.environ["PREFIX"]),
+            Path(shutil.which("patchelf") or "patchelf"),
+        )
+    except RocforgeError as error:
+        sys.exit(f"error: {error}")

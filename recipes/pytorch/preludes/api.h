@@ -1,0 +1,2 @@
+#include <torch/nn.h>
+#include <torch/optim.h>

@@ -1,0 +1,120 @@
+"""What an installed PyTorch says and computes, as JSON: `python smoke.py build|cpu|gpu N`.
+
+rocforge.check.smoke.pytorch judges the answers. This runs in the Python under test, maybe 3.7.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+
+def build():
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    return {
+        "version": torch.__version__,
+        "hip": torch.version.hip,
+        "magma": torch._C._has_magma if hasattr(torch._C, "_has_magma") else torch._C.has_magma,
+        "miopen": torch.backends.cudnn.version(),
+        "loaded": sorted({line.split(None, 5)[5] for line in maps if ".so" in line}),
+        "targets": (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split(),
+        "cxx11_abi": int(torch._C._GLIBCXX_USE_CXX11_ABI),
+        "folder": str(Path(torch.__file__).parent),
+    }
+
+
+def gpus():
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    properties = map(torch.cuda.get_device_properties, range(count))
+    return [getattr(gpu, "gcnArchName", gpu.name) for gpu in properties]
+
+
+def losses():
+    """The first and last of a small network that learns a sine."""
+    inputs = torch.linspace(-3, 3, 32).unsqueeze(1)
+    model = torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.05)
+    seen = []
+    for _ in range(200):
+        optimiser.zero_grad()
+        loss = torch.nn.functional.mse_loss(model(inputs), inputs.sin())
+        loss.backward()
+        optimiser.step()
+        seen.append(loss.item())
+    return [seen[0], seen[-1]]
+
+
+def distance(ours, theirs):
+    return float(np.abs(ours.cpu().numpy() - theirs).max())
+
+
+def spectrum_distance(matrix):
+    """Eigenvalues come in no order, so each of NumPy's is matched with the nearest."""
+    ours = torch.linalg.eig(matrix)[0].cpu().numpy()
+    theirs = np.linalg.eigvals(matrix.cpu().numpy())
+    return float(np.abs(ours[:, None] - theirs).min(axis=0).max())
+
+
+def linalg_errors():
+    a, b = torch.randn(2, 12, 12, dtype=torch.float64)
+    positive = a @ a.T + torch.eye(12)
+    calls = {"solve": (a, b), "inv": (a,), "cholesky": (positive,), "eigvalsh": (positive,)}
+    errors = {
+        name: distance(
+            getattr(torch.linalg, name)(*given),
+            getattr(np.linalg, name)(*(tensor.numpy() for tensor in given)),
+        )
+        for name, given in calls.items()
+    }
+    errors["svd"] = distance(torch.linalg.svdvals(a), np.linalg.svd(a.numpy(), compute_uv=False))
+    errors["eig"] = spectrum_distance(a)
+    return errors
+
+
+def gpu_errors(device):
+    a, b = torch.randn(2, 64, 64)
+    image, weights = torch.randn(2, 3, 16, 16), torch.randn(4, 3, 3, 3)
+    convolve = torch.nn.functional.conv2d
+    return {
+        "matmul": distance(a.to(device) @ b.to(device), a.numpy() @ b.numpy()),
+        "convolution": distance(
+            convolve(image.to(device), weights.to(device)), convolve(image, weights).numpy()
+        ),
+        "eig": spectrum_distance(a.double().to(device)),
+    }
+
+
+def rocm_home():
+    """What extensions would be built against, if the hipcc on PATH were a link to a link."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        hipcc = folder / "rocm-9.9.9/bin/hipcc"
+        hipcc.parent.mkdir(parents=True)
+        hipcc.touch(mode=0o755)
+        (folder / "alternative").symlink_to(hipcc)
+        (folder / "bin").mkdir()
+        (folder / "bin/hipcc").symlink_to(folder / "alternative")
+        kept = {k: v for k, v in os.environ.items() if k not in ("ROCM_HOME", "ROCM_PATH")}
+        ask = "from torch.utils.cpp_extension import ROCM_HOME; print(ROCM_HOME)"
+        found = subprocess.check_output(
+            [sys.executable, "-c", ask],
+            env={**kept, "PATH": f"{folder}/bin:{os.environ['PATH']}"},
+            text=True,
+        )
+    return {"found": found.splitlines()[-1], "expected": str(hipcc.parents[1])}
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    if sys.argv[1] == "gpu":
+        answer = gpu_errors(f"cuda:{sys.argv[2]}")
+    elif sys.argv[1] == "build":
+        answer = {**build(), "gpus": gpus()}
+    else:
+        answer = {"losses": losses(), "linalg": linalg_errors(), "rocm_home": rocm_home()}
+    print(json.dumps(answer))
