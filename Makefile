@@ -1,7 +1,7 @@
 # Each target is one call of the rocforge command line. `make help` lists them.
 
 .DEFAULT_GOAL := help
-.PHONY: help publish test lint clean FORCE
+.PHONY: help publish test lint docs clean FORCE
 
 BIN := .venv/bin
 # Values reach the shell through the environment, so that they stay text.
@@ -16,6 +16,7 @@ make pytorch-rocmX.Y    the same for PyTorch
 make publish CHANNEL=…  publish output/ to a folder, s3://BUCKET/PREFIX or anaconda://OWNER
 make test               run the tests
 make lint               run ruff, mypy and shellcheck
+make docs               update the README from the release table
 make clean              delete output/ and .venv/; the cache stays
 
 PYTORCH_ROCM_ARCH       GPU targets, or all; by default this machine's, else gfx90a
@@ -53,6 +54,10 @@ lint:
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/shellcheck --external-sources .ci/run $(wildcard scripts/*.sh magma/*.sh recipes/*/*.sh)
+
+docs:
+	@scripts/bootstrap.sh
+	$(BIN)/python scripts/update_readme.py
 
 clean:
 	rm -rf output .venv

@@ -48,6 +48,7 @@ cmake -S . -B build -G Ninja \
   -DUSE_FORTRAN=OFF
 
 cmake --build build --target magma --parallel "$CPU_COUNT"
+ccache --show-log-stats
 cmake --install build --component dense
 cp -R "$RECIPE_DIR/extra/." "$PREFIX"
 install -D -m 644 -t "$PREFIX/share/licenses/$PKG_NAME" COPYRIGHT

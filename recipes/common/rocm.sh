@@ -46,6 +46,7 @@ use_ccache() {
   export CCACHE_BASEDIR=$SRC_DIR
   # Preprocessing HIP costs as much as compiling it with precompiled headers.
   export CCACHE_DEPEND=1
+  export CCACHE_STATSLOG=$SRC_DIR/ccache-stats.log
   export CCACHE_PREFIX="$BASH $RECIPE_DIR/retry.sh"
 }
 

@@ -82,12 +82,9 @@ class Builder:
         folder.mkdir(exist_ok=True)
         return folder
 
-    def _environment(self, tools: Path) -> dict[str, str]:
-        home, temporary = self._work / "home", self._work / "tmp"
-        home.mkdir()
-        temporary.mkdir()
+    def _condarc(self) -> dict[str, object]:
         # Sealing compresses the package again, so here the quickest level will do.
-        condarc = {
+        return {
             "channel_priority": "strict",
             "channels": [],
             "conda_build": {"pkg_format": "2", "zstd_compression_level": 1},
@@ -95,7 +92,12 @@ class Builder:
             "local_repodata_ttl": 3600,
             "register_envs": False,
         }
-        (home / ".condarc").write_text(json.dumps(condarc))
+
+    def _environment(self, tools: Path) -> dict[str, str]:
+        home, temporary = self._work / "home", self._work / "tmp"
+        home.mkdir()
+        temporary.mkdir()
+        (home / ".condarc").write_text(json.dumps(self._condarc()))
         (self._work / "bin").mkdir()
         for helper in filter(Path.exists, (tools / "bin" / n for n in ("patch", "patchelf", "rg"))):
             (self._work / "bin" / helper.name).symlink_to(helper)

@@ -92,7 +92,7 @@ def _member(name: str) -> zipfile.ZipInfo:
 def _write_tar(stream: IO[bytes], tree: Path, files: Iterable[Path], threads: int) -> None:
     # With any number of threads above zero, zstd writes the same bytes.
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        _LEVEL, window_log=_WINDOW_LOG, enable_ldm=True, threads=max(threads, 1)
+        _LEVEL, window_log=_WINDOW_LOG, enable_ldm=True, min_match=4, threads=max(threads, 1)
     )
     compressor = zstandard.ZstdCompressor(compression_params=parameters)
     with (

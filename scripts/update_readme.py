@@ -1,0 +1,11 @@
+"""Rewrites the README's support table from the release table. `make docs` runs it."""
+
+import re
+
+from rocforge.releases.support import support_markdown
+from rocforge.releases.table import load_table
+from rocforge.resources import DATA
+
+readme = DATA / "README.md"
+table = re.compile(r"^\| ROCm \| Supplier .*\n(\|.*\n)*", re.MULTILINE)
+readme.write_text(table.sub(lambda _: support_markdown(load_table()), readme.read_text()))

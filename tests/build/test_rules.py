@@ -1,0 +1,62 @@
+"""Each rule changes what a build does: it succeeds with the rule and fails without."""
+
+import pytest
+
+from support.builds import User, contents, index_of, provenance_of
+from support.standin_magma import standin_magma
+from support.standin_rocm import standin_rocm
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+def on_5_1(tmp_path, settings):
+    """As on CentOS 7: a folder for each component, comgr in lib64, and libtinfo.so.5."""
+    return User(tmp_path, {"ROCM_PATH": standin_rocm(settings, "5.1.1", tinfo=5)})
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return standin_magma(tmp_path / "checkout", generated=False)
+
+
+def test_lib64_and_libtinfo_5(on_5_1, source):
+    on_5_1.build("5.1", source)
+    comgr = on_5_1.package("rocforge-comgr")
+    assert {"lib/libamd_comgr.so.2", "lib/rocforge/comgr/libtinfo.so.5"} <= set(contents(comgr))
+    assert not any("ncurses" in spec for spec in index_of(comgr)["depends"])
+    assert {"lib64", "libtinfo5"} <= set(provenance_of(comgr)["rules"])
+
+
+def test_without_lib64_every_library_that_cannot_be_found_is_named(on_5_1, source):
+    error = on_5_1.without_rule("lib64").build("5.1", source, expect=3).stderr
+    assert "libamd_comgr.so is not in" in error
+    assert "librocblas.so is not in" in error
+
+
+def test_without_libtinfo5(on_5_1, source):
+    error = on_5_1.without_rule("libtinfo5").build("5.1", source, expect=3).stderr
+    assert "libamd_comgr.so.2 -> libtinfo.so.5" in error
+
+
+def test_libtinfo_6_and_python(user, checkout):
+    user.build("5.4", checkout)
+    comgr = user.package("rocforge-comgr")
+    assert "ncurses >=6.5,<7" in index_of(comgr)["depends"]
+    assert not any("libtinfo" in name for name in contents(comgr))
+    assert "lib/libmagma.so" in contents(user.package("magma-rocm5.4"))
+
+
+def test_without_libtinfo6(user, source):
+    error = user.without_rule("libtinfo6").build("5.4", source, expect=3).stderr
+    assert "libamd_comgr.so.2 -> libtinfo.so.6" in error
+
+
+def test_without_python(user, checkout, tmp_path):
+    (tmp_path / "bin").mkdir()  # so that it is missing on a machine that has one, too
+    (tmp_path / "bin/python").write_text('#!/bin/sh\necho "python: not found" >&2\nexit 127\n')
+    (tmp_path / "bin/python").chmod(0o755)
+    user.variables["PATH"] = f"{tmp_path}/bin:/usr/bin:/bin"
+    error = user.without_rule("python").build("5.4", checkout, expect=4).stderr
+    assert "python: not found" in error
+    assert user.packages() == []
