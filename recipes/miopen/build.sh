@@ -12,7 +12,8 @@ targets=${GPU_TARGETS//,/;}
 unset GPU_TARGETS
 
 # MIOpen's own script fetches the versions that it pins, and builds them as static libraries.
-grep -vFf "$RECIPE_DIR/unneeded.txt" requirements.txt >requirements.needed
+grep -vFf "$RECIPE_DIR/unneeded.txt" requirements.txt |
+  cat "$RECIPE_DIR/added.txt" - >requirements.needed
 mv requirements.needed requirements.txt
 CMAKE_BUILD_PARALLEL_LEVEL=$CPU_COUNT CXX=$clang \
   cmake -P install_deps.cmake --minimum --prefix "$SRC_DIR/deps"
@@ -24,7 +25,7 @@ PKG_CONFIG_PATH=$SRC_DIR/deps/lib/pkgconfig cmake -S . -B build -G Ninja "${opti
   -DCMAKE_CXX_COMPILER="$clang" \
   -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
   -DCMAKE_CXX_FLAGS_RELEASE="$OPTIMISATION -DNDEBUG" \
-  -DCMAKE_PREFIX_PATH="$SRC_DIR/deps;$ROCM_PATH/${ROCM_CMAKE_DIRS//,/;$ROCM_PATH/};$PREFIX" \
+  -DCMAKE_PREFIX_PATH="$SRC_DIR/deps;$ROCM_PATH/${ROCM_CMAKE_DIRS//,/;$ROCM_PATH/};${PREFIX:?}" \
   -DCMAKE_INSTALL_PREFIX=/opt/rocm \
   -DCMAKE_INSTALL_LIBDIR=lib \
   -DCMAKE_SKIP_RPATH=ON \

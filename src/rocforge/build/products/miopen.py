@@ -31,6 +31,7 @@ def _compiled(kit: Kit, targets: TargetSet) -> Recipe:
         **data_files("recipes/miopen/build.sh"),
         "options.txt": _lines(f"-D{name}={value}" for name, value in options.items()),
         "unneeded.txt": _lines(facts["miopen_unneeded"]),
+        "added.txt": _lines(facts["miopen_added"]),
         "repack.json": _order(kit).to_json().encode(),
     }
     return kit.recipe(

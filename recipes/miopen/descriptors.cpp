@@ -6,18 +6,19 @@
 #define TRY(call) \
     if ((call) != miopenStatusSuccess) return 0
 
-int main(void) {
+int main() {
     size_t major, minor, patch, bytes;
     TRY(miopenGetVersion(&major, &minor, &patch));
     printf("version %zu.%zu.%zu\n", major, minor, patch);
 
-    int n, c, h, w;
+    int n, c, h, w, sides[4], strides[4];
+    miopenDataType_t type;
     miopenTensorDescriptor_t images, filters;
     TRY(miopenCreateTensorDescriptor(&images));
     TRY(miopenSet4dTensorDescriptor(images, miopenFloat, 2, 3, 32, 24));
-    TRY(miopenGet4dTensorDescriptorStrides(images, &n, &c, &h, &w));
+    TRY(miopenGetTensorDescriptor(images, &type, sides, strides));
     TRY(miopenGetTensorNumBytes(images, &bytes));
-    printf("tensor %d %d %d %d %zu\n", n, c, h, w, bytes);
+    printf("tensor %d %d %d %d %zu\n", strides[0], strides[1], strides[2], strides[3], bytes);
 
     /* Eight 5x5 filters, with a padding of 1 and a stride of 2. */
     miopenConvolutionDescriptor_t convolution;
