@@ -65,6 +65,7 @@ class Kit:
         template: str,
         files: Mapping[str, bytes],
         targets: TargetSet | None,
+        /,
         *,
         python: str | None = None,
         uses_repack: bool = False,
