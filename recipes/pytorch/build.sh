@@ -7,6 +7,8 @@ set -euo pipefail
 source "$RECIPE_DIR/rocm.sh"
 # shellcheck source=recipes/pytorch/configure.sh
 source "$RECIPE_DIR/configure.sh"
+# shellcheck source=recipes/pytorch/jobs.sh
+source "$RECIPE_DIR/jobs.sh"
 
 if [[ -n ${UNBUNDLE:-} ]]; then
   # shellcheck source=recipes/pytorch/unbundle.sh

@@ -20,15 +20,6 @@ if [[ -n ${PRECOMPILE:-} ]]; then
   CCACHE_PREFIX="$PYTHON -IS $RECIPE_DIR/precompile.py $CCACHE_PREFIX"
 fi
 
-# As many compilers as were asked for, or as fit into the memory of the machine or its container.
-megabytes=$(($(sed -nE 's/^MemAvailable: *([0-9]+).*/\1/p' /proc/meminfo) / 1024))
-limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
-if [[ $limit =~ ^[0-9]+$ ]] && ((limit >> 20 < megabytes)); then
-  megabytes=$((limit >> 20))
-fi
-fitting=$((megabytes / ${JOB_MEGABYTES:-4000}))
-export MAX_JOBS=$((fitting < 1 ? 1 : fitting < CPU_COUNT ? fitting : CPU_COUNT))
-
 # Extensions are mostly compiled by GCC, which mangles templates as clang did before 18.
 export CFLAGS=-w CXXFLAGS=-w
 if (($("$CXX" -dumpversion | cut -d. -f1) >= 18)); then

@@ -19,7 +19,7 @@ def build():
     return {
         "version": torch.__version__,
         "hip": torch.version.hip,
-        "magma": torch._C._has_magma if hasattr(torch._C, "_has_magma") else torch._C.has_magma,
+        "magma": torch.cuda.has_magma,
         "miopen": torch.backends.cudnn.version(),
         "loaded": sorted({line.split(None, 5)[5] for line in maps if ".so" in line}),
         "targets": (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split(),

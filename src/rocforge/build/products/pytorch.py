@@ -10,6 +10,7 @@ from rocforge.build.kit import Kit
 from rocforge.build.mutexes import gpu_mutex_spec, release_mutex_spec
 from rocforge.build.products.pytorch_options import Options
 from rocforge.build.products.pytorch_preflight import preflight
+from rocforge.build.pytorch_rocm import pytorch_rocm_recipes
 from rocforge.build.recipe import Recipe
 from rocforge.releases.plan import TargetSet
 from rocforge.resources import DATA
@@ -22,6 +23,7 @@ _SCRIPTS = (
     "build.sh",
     "configure.sh",
     "configured.py",
+    "jobs.sh",
     "launcher.sh",
     "package.py",
     "precompile.py",
@@ -37,7 +39,7 @@ def recipes(kit: Kit) -> list[Recipe]:
     # Every set compiles for all the targets, so after the first the objects come from ccache.
     return [
         recipe for targets in kit.plan.target_sets for recipe in _of_one_set(kit, options, targets)
-    ]
+    ] + pytorch_rocm_recipes(kit)
 
 
 def _of_one_set(kit: Kit, options: Options, targets: TargetSet) -> list[Recipe]:
