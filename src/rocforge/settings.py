@@ -1,4 +1,4 @@
-"""Settings, all of which are environment variables. docs/settings.md lists them."""
+"""Settings, all of which are environment variables. docs/reference.md lists them."""
 
 import os
 import re

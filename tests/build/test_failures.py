@@ -14,20 +14,13 @@ from support.standin_magma import MISSING_ROUTINE, standin_magma
 
 pytestmark = pytest.mark.real
 
-PATCH = """\
---- a/src/lapack.cpp
-+++ b/src/lapack.cpp
-@@ -1,3 +1,4 @@
- {context}
-+{added}
- 
- extern "C" {{
-"""
 
-
-def patch(folder, added, context='#include "magma_internal.h"'):
+def patch(folder, second_line, first_line='#include "magma_internal.h"'):
+    """Puts `second_line` after the file's `first_line`."""
+    lines = ["--- a/src/lapack.cpp", "+++ b/src/lapack.cpp", "@@ -1,2 +1,3 @@"]
+    lines += [f"-{first_line}", f"+{first_line}", f"+{second_line}", " ", ""]
     path = folder / "my {{ fix }} #1.patch"
-    path.write_text(PATCH.format(added=added, context=context))
+    path.write_text("\n".join(lines))
     return path
 
 
@@ -78,12 +71,7 @@ def test_a_compile_error_is_shown_with_its_log(user, source, tmp_path):
 
 
 def test_a_patch_that_does_not_apply_fails_before_anything_is_built(user, source, tmp_path):
-    stale = patch(tmp_path, "int x;", context="#include <gone.h>")
-    stale.write_text(
-        stale.read_text()
-        .replace(" extern", "-void gone();\n+void here();\n extern")
-        .replace("1,3 +1,4", "1,4 +1,5")
-    )
+    stale = patch(tmp_path, "int x;", first_line="#include <gone.h>")
     error = user.build("5.4", source, "--patch", stale, expect=4).stderr
     assert "A patch does not apply" in error
     assert "[1/" not in error

@@ -112,7 +112,8 @@ def test_smoke_runs_a_gemm_where_the_launcher_finds_a_gpu(built, tmp_path):
     """The launcher is a stand-in for a GPU node: it claims a gfx1030 and answers wrongly."""
     launcher = tmp_path / "gpu node"
     launcher.write_text(
-        '#!/bin/bash\n[[ ${!#} == 0 ]] && exec echo gemm {1..64}\n"$@" | sed "s/^gpus.*/gpus gfx1030/"\n'
+        "#!/bin/bash\n[[ ${!#} == 0 ]] && exec echo gemm {1..64}\n"
+        '"$@" | sed "s/^gpus.*/gpus gfx1030/"\n'
     )
     launcher.chmod(0o755)
     result = built.run(

@@ -11,6 +11,7 @@ from rocforge.progress import Progress
 from rocforge.releases.model import Source
 from rocforge.settings import Settings
 from rocforge.toolchain.sources import obtain_source
+from support.http_server import unreachable
 
 HEADER = (
     "#define MAGMA_VERSION_MAJOR 2\n#define MAGMA_VERSION_MINOR 8\n#define MAGMA_VERSION_MICRO 1\n"
@@ -69,8 +70,9 @@ def test_another_copy_serves_when_the_first_is_out_of_reach(tmp_path, obtain):
     copy = Source(
         "1", url=(tmp_path / "copy.tar").as_uri(), sha256=hashlib.sha256(b"copy").hexdigest()
     )
-    first = replace(copy, url=(tmp_path / "gone.tar").as_uri(), sha256="0" * 64, alternative="b")
-    assert obtain(first, {"b": copy}).sha256 == copy.sha256
+    with unreachable() as url:
+        first = replace(copy, url=f"{url}/gone.tar", sha256="0" * 64, alternative="b")
+        assert obtain(first, {"b": copy}).sha256 == copy.sha256
 
 
 @pytest.mark.parametrize(

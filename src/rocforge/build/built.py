@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import zstandard
 
-from rocforge.build.kit import PROVENANCE_FORMAT
+from rocforge.build.provenance import FORMAT
 from rocforge.channel.folder import add_to_folder
 from rocforge.channel.records import SUBDIR, read_record
 from rocforge.channel.repodata import REPODATA
@@ -44,7 +44,7 @@ class Built:
         record = read_record(path)
         try:
             provenance = _about(path)["extra"]["rocforge"]
-            if provenance["format"] > PROVENANCE_FORMAT:
+            if provenance["format"] > FORMAT:
                 raise InputError(f"{path.name} is from a newer rocforge.", "Upgrade rocforge.")
             rocm = RocmVersion.parse(provenance["rocm"])
             targets = [GpuTarget.parse(target) for target in provenance["targets"]]

@@ -1,27 +1,22 @@
 """What products make their recipes from, so that all are named, pinned and recorded alike."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rocforge import __version__
+from rocforge.build import naming
 from rocforge.build.carried import REPACK_REQUIREMENTS, data_files, repack_tool
 from rocforge.build.mutexes import gpu_mutex_spec, release_mutex_spec, widest_first
+from rocforge.build.provenance import of_compiling, of_repackaging, of_request
 from rocforge.build.recipe import CONFIG, PROVENANCE, Recipe
 from rocforge.build.templates import render_template
 from rocforge.releases.inventory import Inventory
-from rocforge.releases.model import Profile, Source
+from rocforge.releases.model import Source
 from rocforge.releases.plan import Plan, TargetSet
-from rocforge.releases.targets import set_label
-from rocforge.resources import DATA
 from rocforge.toolchain.measure import order_for
-from rocforge.toolchain.process import redact
-
-PROVENANCE_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -108,31 +103,17 @@ class Kit:
 
         # Where the source lies is no input; what it holds is in the provenance.
         nameless = render_template(template, **values | {"build": "", "source": None})
-        words = [
-            plan.rocm.tag,
-            targets and set_label(targets),
-            python and f"py{python.replace('.', '')}",
-            record["profile"] == Profile.QUICK and "quick",
-            f"h{_digest({**files, 'meta.yaml': nameless, CONFIG: (DATA / CONFIG).read_bytes()})}",
-            str(number),
-        ]
-        build = "_".join(word for word in words if isinstance(word, str))
+        inputs = {**files, "meta.yaml": nameless, **data_files(CONFIG)}
+        build = naming.build_string(naming.variant(plan, name, targets, python), inputs, number)
         source = values["source"]
-        variant = [
-            targets != plan.targets and targets and set_label(targets),
-            python and python != plan.pythons[-1] and f"py{python}",
-        ]
+        located = {"build": build, "source": source and _located(source)}
+        meta = render_template(template, **values | located)
         return Recipe(
             name=values["name"],
             version=values["version"],
             build=build,
-            folder="-".join(w for w in (values["name"], *variant) if isinstance(w, str)),
-            files={
-                **files,
-                "meta.yaml": render_template(
-                    template, **values | {"build": build, "source": source and _located(source)}
-                ),
-            },
+            folder=naming.folder_name(plan, values["name"], targets, python),
+            files={**files, "meta.yaml": meta},
             provenance=record,
             targets=targets,
             python=python,
@@ -140,39 +121,13 @@ class Kit:
         )
 
     def _provenance(
-        self,
-        name: str,
-        targets: TargetSet | None,
-        python: str | None,
-        patches: Mapping[str, bytes],
+        self, name: str, targets: TargetSet | None, python: str | None, patches: Mapping[str, bytes]
     ) -> dict[str, Any]:
-        plan, part = self.plan, self.inventory.parts[name]
-        record: dict[str, Any] = {
-            "format": PROVENANCE_FORMAT,
-            "rocforge": __version__,
-            "builder": self.builder,
-            "component": name,
-            "rocm": str(plan.rocm),
-            "supplier": plan.supplier,
-            "os": plan.system.name,
-            "targets": [str(target) for target in targets or ()],
-            "python": python,
-            "rules": part.rules,
-        }
-        if not plan.is_compiled(name):
-            return record | {"from": "binary", "profile": Profile.RELEASE, "supplied": part.origin}
-        source = self.sources[name]
-        origin = redact(str(replace(source, path=None))) if source.is_remote else "local"
-        return record | {
-            "from": "source",
-            "profile": plan.request.profile,
-            "source": {"origin": origin, "sha256": source.sha256, "commit": source.commit},
-            "patches": {path: hashlib.sha256(text).hexdigest() for path, text in patches.items()},
-            "compiler": self.inventory.compiler,
-            "built_against": {
-                need: self.inventory.parts[need].origin for need in self.inventory.parts[name].needs
-            },
-        }
+        record = of_request(self.plan, name, self.builder, targets, python)
+        if not self.plan.is_compiled(name):
+            return record | of_repackaging(self.inventory, name)
+        profile, source = self.plan.request.profile, self.sources[name]
+        return record | of_compiling(self.inventory, name, profile, source, patches)
 
 
 def _patch_files(patches: Sequence[Path]) -> dict[str, bytes]:
@@ -189,8 +144,3 @@ def _located(source: Source) -> Source:
     if Path(source.path).is_dir():
         return Source(source.version, path=source.path)
     return Source(source.version, url=Path(source.path).as_uri(), sha256=source.sha256)
-
-
-def _digest(files: Mapping[str, bytes]) -> str:
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:8]

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rocforge.build.naming import variant, variant_of
 from rocforge.build.reuse import Published
 from rocforge.channel.records import Record
 from rocforge.channel.stores import Store
-from rocforge.releases.model import Profile
 from rocforge.releases.plan import Plan
-from rocforge.releases.targets import set_label
 
 
 @dataclass(frozen=True)
@@ -62,20 +61,17 @@ class MatrixJob:
         plan = self.plan
         if self._is_custom or plan.patches_of(self.what):
             return False
-        quick = plan.request.profile is Profile.QUICK and plan.is_compiled(self.what)
-        suffix = [f"py{self.python.replace('.', '')}"] if self.python else []
-        suffix += ["quick"] if quick else []
         # A repackaged product has whatever version the supplier has.
         compiled = plan.is_compiled(self.what)
         offered = {
-            record["build"].rsplit("_", 2)[0]
+            variant_of(record["build"])
             for record in records.values()
             if record["name"] == plan.package_name(self.what)
             and (not compiled or record["version"] == plan.source_of(self.what).version)
             and record["build_number"] % 100 >= plan.request.build_number
         }
         return all(
-            "_".join([plan.rocm.tag, set_label(targets), *suffix]) in offered
+            variant(plan, self.what, targets, self.python) in offered
             for targets in plan.target_sets
         )
 

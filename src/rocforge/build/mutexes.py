@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rocforge.build.naming import folder_name
 from rocforge.build.recipe import PROVENANCE, Recipe
 from rocforge.build.templates import render_template
 from rocforge.releases.plan import Plan, TargetSet
@@ -46,7 +47,7 @@ def mutex_recipes(plan: Plan) -> list[Recipe]:
             # Otherwise a newer CPU build from another channel can take PyTorch's place.
             constraints=["libtorch * rocm*", "pytorch * rocm*"],
             targets=targets,
-            folder=GPU_MUTEX if targets == plan.targets else f"{GPU_MUTEX}-{label}",
+            folder=folder_name(plan, GPU_MUTEX, targets),
         )
         recipes += [mutex, *_selectors(plan, targets)]
     return recipes

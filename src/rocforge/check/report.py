@@ -1,4 +1,4 @@
-"""The report that lies beside a package and says how it was proven. See docs/formats.md."""
+"""The report that lies beside a package and says how it was proven. See docs/packages.md."""
 
 import json
 from dataclasses import asdict, dataclass

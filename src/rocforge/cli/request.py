@@ -18,8 +18,8 @@ from rocforge.toolchain.host import host_system
 
 Choice = TypeVar("Choice", bound=str)
 
-_URL = re.compile(r"[a-z][a-z0-9+]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
-_ARCHIVE = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)$")
+_ARCHIVE = re.compile(r"(https?|file)://.+\.(tar(\.(gz|bz2|xz))?|tgz)", re.IGNORECASE)
+_REPOSITORY = re.compile(r"([a-z]+://[^/]*/|\w[\w.-]*@[\w.-]+:).+", re.IGNORECASE)
 _LARGEST_PATCH = 50 * 10**6
 
 
@@ -107,12 +107,12 @@ def parse_source(text: str, version: str) -> Source:
     if text and _exists(path := Path(text).expanduser()):
         return Source(version, path=str(path.resolve()))
     location = text.removeprefix("git+")
-    if _URL.match(location) and _ARCHIVE.search(location):
+    if _ARCHIVE.fullmatch(location):
         return Source(version, url=location)
     # The first @ in a URL may belong to its user name.
     url, _, ref = location.rpartition("@")
     if ref and ref[0] != "-" and ":" not in ref:
-        if _URL.match(url) and "/" in url.partition("://")[2] + url.partition(":")[2].lstrip("/"):
+        if _REPOSITORY.fullmatch(url):
             return Source(version, git=url, commit=ref)
         if url and _exists(path := Path(url).expanduser()):
             return Source(version, git=str(path.resolve()), commit=ref)
