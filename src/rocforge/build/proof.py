@@ -1,9 +1,15 @@
 """Proving a build: each set of packages is installed, audited and smoke-tested."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from rocforge.build.pytorch_rocm import needs_gpu
 from rocforge.build.recipe import Recipe
+from rocforge.channel.records import SUBDIR
+from rocforge.channel.repodata import REPODATA, records_in
+from rocforge.channel.solver import Solver
 from rocforge.check.audit import audit
 from rocforge.check.report import Finding, Outcome, Report
 from rocforge.check.smoke import Subject, require_passed, smoke_test
@@ -15,6 +21,8 @@ from rocforge.releases.plan import Plan, TargetSet
 from rocforge.releases.targets import set_label
 from rocforge.settings import Settings
 from rocforge.toolchain.cache import remove_tree
+
+_NOTHING_ADDED = "Nothing was added to the channel."
 
 
 def prove(
@@ -32,7 +40,9 @@ def prove(
             members = [
                 recipe
                 for recipe in recipes
-                if recipe.targets in (None, targets) and recipe.python in (None, python)
+                if recipe.targets in (None, targets)
+                and recipe.python in (None, python)
+                and not needs_gpu(recipe)
             ]
             title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
             with progress.step(f"Testing the packages for {title}"):
@@ -47,6 +57,31 @@ def prove(
                 )
                 reports = _prove_set(plan, members, targets, room, progress) | reports
                 remove_tree(folder)
+    return reports | prove_choices(recipes, reports, channel, settings)
+
+
+def prove_choices(
+    recipes: Sequence[Recipe], proven: Mapping[str, Report], channel: Path, settings: Settings
+) -> dict[str, Report]:
+    """Empty builds that need a GPU rule each other out, so each is solved for as if it had one."""
+    choices = [recipe for recipe in recipes if needs_gpu(recipe)]
+    records = records_in(json.loads((channel / SUBDIR / REPODATA).read_bytes()))
+    solutions = Solver(settings).solve(records, [recipe.file_name for recipe in choices])
+    for file, problem in solutions.problems.items():
+        raise CheckFailedError(f"{file} cannot be installed:\n{problem}", _NOTHING_ADDED)
+    reports = {}
+    for recipe in choices:
+        brought = solutions.files[recipe.file_name]
+        pytorch = next(proven[file] for file in brought if records[file]["name"] == "pytorch")
+        solved = Outcome("solve", "passed", f"with its GPU it brings {pytorch.file}")
+        reports[recipe.file_name] = replace(
+            pytorch,
+            file=recipe.file_name,
+            sha256=records[recipe.file_name]["sha256"],
+            profile=_profile(recipe.provenance),
+            findings=(),
+            outcomes=(solved, *pytorch.outcomes),
+        )
     return reports
 
 
@@ -57,15 +92,13 @@ def _prove_set(
     for finding in result.findings:
         progress.note(f"    audit {finding.severity}: {finding.file}: {finding.message}")
     if not result.passed:
-        raise CheckFailedError(
-            "The packages failed the audit.", "Nothing was added to the channel."
-        )
+        raise CheckFailedError("The packages failed the audit.", _NOTHING_ADDED)
     progress.note(f"    passed   audit: every layer serves {', '.join(map(str, result.targets))}")
 
     versions = {recipe.provenance.get("component"): recipe.version for recipe in members}
     subjects = [Subject(name, versions[name], plan.rocm, targets) for name in plan.products]
     outcomes = smoke_test(room, subjects, targets, progress)
-    require_passed(outcomes, "Nothing was added to the channel.")
+    require_passed(outcomes, _NOTHING_ADDED)
     served = tuple(map(str, result.targets))
     return {
         recipe.file_name: _report(plan, recipe, room, served, result.findings, outcomes)
