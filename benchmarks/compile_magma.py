@@ -38,6 +38,7 @@ TOOLS = ["cmake 3.*", "ninja", "ccache", "patchelf 0.17.*", "libblas", "liblapac
 UPSTREAM = r"""
 mkdir -p rocm-core/.info && echo "$ROCM_VERSION" >rocm-core/.info/version
 targets=${GPU_TARGETS//,/;} && unset GPU_TARGETS
+[[ $ROCM_PATH != /usr ]] || export -n ROCM_PATH
 cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DMAGMA_ENABLE_HIP=ON -DUSE_FORTRAN=OFF \
   -DCMAKE_C_COMPILER=gcc -DCMAKE_CXX_COMPILER="$ROCM_PATH/bin/hipcc" \
   -DCMAKE_CXX_FLAGS=--gpu-max-threads-per-block=256 -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON \

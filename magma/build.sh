@@ -4,6 +4,9 @@ set -euo pipefail
 
 # shellcheck source=recipes/common/rocm.sh
 source "$RECIPE_DIR/rocm.sh"
+
+# Debian's clang keeps the device libraries in its own folder, and ROCM_PATH would lead it astray.
+[[ $ROCM_PATH != /usr ]] || export -n ROCM_PATH
 use_ccache
 
 # A release holds the sources of every precision and of the HIP back end; a checkout makes them.

@@ -30,6 +30,11 @@ def test_the_first_real_error_is_picked(line):
     assert first_error([*noise, line, *ENDING]) == line
 
 
+def test_the_compilers_error_outranks_the_cmake_error_that_quotes_it():
+    lines = ["CMake Error at a.cmake:73 (message):", "    clang++: error: no device library"]
+    assert first_error(lines) == "clang++: error: no device library"
+
+
 def test_a_full_disk_outranks_the_errors_that_it_causes():
     lines = ["a.cpp:1:1: error: unable to write", "LLVM ERROR: No space left on device", *ENDING]
     error = explain(lines, "Building failed", Path("/logs/a.log"))

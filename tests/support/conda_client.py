@@ -1,6 +1,8 @@
 """Real conda, as a channel's user would run it."""
 
 import json
+import os
+import re
 import subprocess
 
 from rocforge.progress import Progress
@@ -13,7 +15,9 @@ def conda_install(folder, channels, specs, settings, **environment):
     folder.mkdir(parents=True, exist_ok=True)
     argv = [conda, "create", "--yes", "--quiet", "--override-channels", "-p", folder / "env"]
     argv += [word for channel in channels for word in ("-c", channel)]
+    network = re.compile(r"_proxy$|^SSL_CERT_|_CA_BUNDLE$", re.IGNORECASE)
     environment |= {
+        **{name: value for name, value in os.environ.items() if network.search(name)},
         "HOME": str(folder),
         "PATH": "/usr/bin:/bin",
         "CONDA_PKGS_DIRS": str(folder / "pkgs"),

@@ -19,9 +19,8 @@ _ERRORS = (
     _FULL_DISK,
     _OFFLINE,
     re.compile(r"the compiler crashed twice"),
-    re.compile(
-        r"^(\S+: )?(fatal )?error: |^CMake Error|undefined reference|: (command )?not found$"
-    ),
+    re.compile(r"^\s*(\S+: )?(fatal )?error: |undefined reference|: (command )?not found$"),
+    re.compile(r"^CMake Error"),
     re.compile(r"Hunk #\d+ FAILED|can't find file to patch|^make.*: (\*\*\*|\S+: No such file)"),
     re.compile(r"^[\w.]*(Error|Exception)\b.*: \S"),
 )

@@ -35,5 +35,7 @@ def identify_compiler(plan: Plan, supply: Supply, hashes: Fingerprints) -> dict[
 
 
 def _run(supply: Supply, program: PurePath, *arguments: str) -> subprocess.CompletedProcess[str]:
-    command = supply.sandbox.wrap([str(program), *arguments], env=supply.environment, cwd=Path("/"))
+    # Left to itself, every hipcc finds its device libraries. Given ROCM_PATH, Debian's does not.
+    environment = {"PATH": supply.environment["PATH"]}
+    command = supply.sandbox.wrap([str(program), *arguments], env=environment, cwd=Path("/"))
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

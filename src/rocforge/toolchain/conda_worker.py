@@ -23,7 +23,7 @@ async def _create(request: dict[str, Any]) -> None:
         overrides.libc = rattler.Override.string(request["glibc"])
     records = await rattler.solve(
         request["channels"],
-        request["specs"],
+        [rattler.MatchSpec(spec) for spec in request["specs"]],  # as leniently as conda
         gateway=rattler.Gateway(cache_dir=cache / "repodata", client=client),
         virtual_packages=rattler.VirtualPackage.detect(overrides),
     )
