@@ -28,12 +28,14 @@ cp -R "$RECIPE_DIR/preludes" build
 "$PYTHON" "$RECIPE_DIR/configured.py" build
 
 ninja -C build -j "$MAX_JOBS"
+cmake --install build >/dev/null
 
-if [[ $PKG_NAME == libtorch ]]; then
-  cmake --install build >/dev/null
-else
-  "$PYTHON" setup.py --quiet bdist_wheel --compression=stored
-  "$PYTHON" -m pip install --no-deps --no-index --no-compile dist/*.whl
+if [[ $PKG_NAME == pytorch ]]; then
+  # Gigabytes that are libtorch's, and that would be copied four times on their way to a link.
+  # With egg_info among its commands, setup.py does not install them again.
+  truncate --size=0 torch/lib/libtorch_{cpu,hip}.so
+  "$PYTHON" setup.py --quiet egg_info bdist_wheel --compression=stored
+  "$PYTHON" -m pip install --no-deps --no-index --no-compile --find-links=dist --pre torch
 fi
 
 # In the Python that `repack` would use.

@@ -25,6 +25,7 @@ OWN_TESTS = (
     "test_per_overload_api.py",
     "test_type_info.py",
 )
+EXPECTTEST = Path("/usr/lib/python3/dist-packages/expecttest")
 
 
 def package_libtorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:
@@ -59,14 +60,17 @@ def package_pytorch(order: Order, source: Path, prefix: Path, patchelf: Path) ->
             steps = (os.path.relpath(folder, path.parent) for folder in folders)
             relocate(path, [f"$ORIGIN/{step}".removesuffix("/.") for step in steps], patchelf)
 
-    # For the smoke test, with the one module that they need and users do not.
-    tests = torch / "test"
-    shutil.copytree(site / "expecttest", tests / "expecttest")
-    for licence in site.glob("expecttest-*/**/LICENSE*"):
-        shutil.copy(licence, tests / "expecttest")
-    for name in OWN_TESTS:
-        if (source / "test" / name).is_file():
-            shutil.copy(source / "test" / name, tests)
+    if EXPECTTEST.is_dir():
+        _add_tests(source / "test", torch / "test")
+
+
+def _add_tests(source: Path, folder: Path) -> None:
+    """For the smoke test, with the one module that they need and conda-forge does not have."""
+    shutil.copytree(EXPECTTEST, folder / EXPECTTEST.name)
+    shutil.copy("/usr/share/doc/python3-expecttest/copyright", folder / EXPECTTEST.name)
+    for path in (source / name for name in OWN_TESTS):
+        if path.is_file():
+            shutil.copy(path, folder)
 
 
 def _replace_with_link(path: Path, target: Path) -> None:

@@ -40,7 +40,6 @@ def prefix(settings, tmp_path_factory):
 
     site = place / "lib/python3.12/site-packages"
     shutil.copytree(torch, site / "torch")
-    (site / "expecttest").mkdir()
     recipes = render_from_table(plan_of("6.4", "pytorch"))
     recipe = next(recipe for recipe in recipes if recipe.name == "libtorch").write(folder)
     tools = tool_environment(["patchelf=0.17.2"], settings, Progress())

@@ -64,8 +64,9 @@ class Options:
     def host(self, python: str) -> list[str]:
         """From conda-forge. BLAS and LAPACK go by bare names, to which the pins apply."""
         links = [spec.split()[0] if spec.startswith("lib") else spec for spec in self.links]
-        others = {*self.facts["torch_builds_with"], *self.facts["torch_imports"]}
-        return [f"python {python}.*", *links, *sorted({self.facts["torch_numpy"], *others})]
+        others = [self.facts["torch_numpy"], *self.facts["torch_imports"]]
+        by_name = {spec.split()[0]: spec for spec in (*others, *self.facts["torch_builds_with"])}
+        return [f"python {python}.*", *links, *sorted(by_name.values())]
 
     @property
     def links(self) -> list[str]:
