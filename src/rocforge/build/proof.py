@@ -63,7 +63,7 @@ def prove(
 def prove_choices(
     recipes: Sequence[Recipe], proven: Mapping[str, Report], channel: Path, settings: Settings
 ) -> dict[str, Report]:
-    """Empty builds that need a GPU rule each other out, so each is solved for as if it had one."""
+    """Metapackages that need a GPU rule each other out, so each is solved for as if it had one."""
     choices = [recipe for recipe in recipes if needs_gpu(recipe)]
     records = records_in(json.loads((channel / SUBDIR / REPODATA).read_bytes()))
     solutions = Solver(settings).solve(records, [recipe.file_name for recipe in choices])

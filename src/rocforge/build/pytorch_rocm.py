@@ -1,5 +1,8 @@
-"""`pytorch-rocm`, the empty package that users ask for. docs/install.md says what it does."""
+"""`pytorch-rocm`, the package that users ask for. docs/install.md says what it does."""
 
+from dataclasses import replace
+
+from rocforge.build.carried import data_files
 from rocforge.build.kit import Kit
 from rocforge.build.mutexes import gpu_mutex_spec, metapackage
 from rocforge.build.recipe import Recipe
@@ -8,6 +11,8 @@ from rocforge.releases.targets import GpuTarget, set_label
 
 NAME = "pytorch-rocm"
 _ARCH = "__amdgpu_arch"
+# Clients read settings from this folder of the environment that they are changing.
+_PIN = b'install -D -m 644 "$RECIPE_DIR/pins.yaml" "$PREFIX/condarc.d/pytorch-rocm.yaml"'
 
 
 def pytorch_rocm_recipes(kit: Kit) -> list[Recipe]:
@@ -52,7 +57,7 @@ def _build(
     targets: TargetSet | None = None,
 ) -> Recipe:
     # Any version, Python, profile and supplier will do, so every build makes this very file.
-    return metapackage(
+    recipe = metapackage(
         NAME,
         plan.rocm.release,
         f"{plan.rocm.tag}_{label}",
@@ -62,3 +67,6 @@ def _build(
         targets=targets,
         folder=folder,
     )
+    meta = recipe.files["meta.yaml"].replace(b"\nbuild:\n", b"\nbuild:\n  script: %b\n" % _PIN)
+    pins = data_files("recipes/pytorch-rocm/pins.yaml")
+    return replace(recipe, files={**recipe.files, **pins, "meta.yaml": meta})

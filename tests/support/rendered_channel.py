@@ -1,0 +1,71 @@
+"""Stand-in channels: ours has the metadata of really rendered recipes, and no binaries."""
+
+import os
+import subprocess
+
+import yaml
+
+from rocforge.channel.folder import add_to_folder
+from support.packages import make_package
+
+
+def channel_of_recipes(folder, recipes):
+    packages = []
+    for recipe in {recipe.stem: recipe for recipe in recipes}.values():
+        meta = yaml.safe_load(recipe.files["meta.yaml"])
+        requirements = meta.get("requirements", {})
+        packages.append(
+            make_package(
+                folder / "made",
+                recipe.name,
+                recipe.version,
+                recipe.build,
+                build_number=meta["build"]["number"],
+                depends=requirements.get("run", ()),
+                constrains=requirements.get("run_constrained") or [],
+                rocm="6.4",
+                files=_run_script(meta["build"].get("script"), recipe, folder / recipe.stem),
+            )
+        )
+    add_to_folder(folder, packages)
+    return folder
+
+
+def standin_conda_forge(folder, recipes):
+    """What the recipes need from outside, and rivals that are newer and numbered higher."""
+    packages = []
+
+    def add(name, version, build="0", *depends, **fields):
+        packages.append(
+            make_package(folder / "made", name, version, build, depends=depends, **fields)
+        )
+
+    versions = {"python": "3.12.0", "libblas": "3.9", "liblapack": "3.9", "numpy": "2.2"}
+    versions |= {"libzlib": "1.3", "zstd": "1.5.7", "ncurses": "6.5", "sleef": "3.8"}
+    versions |= {"libsqlite": "3.50", "pybind11": "2.13.6", "python_abi": "3.12"}
+    metas = (yaml.safe_load(recipe.files["meta.yaml"]) for recipe in recipes)
+    needed = {s.split()[0] for meta in metas for s in meta.get("requirements", {}).get("run", ())}
+    for name in needed - {recipe.name for recipe in recipes}:
+        if not name.startswith("__"):
+            add(name, versions.get(name, "99"), "8_cp312" if name == "python_abi" else "0")
+
+    for version in ("2.6.0", "99.0"):
+        for kind, number, needs in (("cpu_mkl", 900, ()), ("cuda126_mkl", 990, ("__cuda",))):
+            add("libtorch", version, kind, *needs, build_number=number)
+            add("pytorch", version, kind, f"libtorch {version} {kind}", build_number=number)
+            add("torchvision", version, kind, f"pytorch {version} {kind.partition('_')[0]}*")
+    add("any-pytorch", "1", "0", "pytorch")
+    add("newest-pytorch", "1", "0", "pytorch >=99")
+    add("magma", "2.9.0", "cuda")
+    add_to_folder(folder, packages)
+    return folder
+
+
+def _run_script(script, recipe, folder):
+    """What a metapackage's one-line script installs."""
+    if not script:
+        return None
+    prefix = folder / "prefix"
+    environment = {"PATH": os.defpath, "PREFIX": prefix, "RECIPE_DIR": recipe.write(folder)}
+    subprocess.run(script, shell=True, env=environment, check=True)
+    return {str(p.relative_to(prefix)): p.read_bytes() for p in prefix.rglob("*") if p.is_file()}
