@@ -1,0 +1,1 @@
+const char *miopen_options(void) { return OPTIONS; }
