@@ -9,6 +9,10 @@ source "$RECIPE_DIR/rocm.sh"
 [[ $ROCM_PATH != /usr ]] || export -n ROCM_PATH
 use_ccache
 
+# The generators need UTF-8, and ccache keeps the objects of different locales apart.
+unset LC_ALL LC_CTYPE LC_MESSAGES
+export LANG=C.UTF-8 PYTHONUTF8=1
+
 # A release holds the sources of every precision and of the HIP back end; a checkout makes them.
 if [[ ! -f CMake.src.hip ]]; then
   cat >make.inc <<EOF
@@ -16,7 +20,6 @@ BACKEND = hip
 FORT = true
 GPU_TARGET = ${GPU_TARGETS//,/ }
 EOF
-  export PYTHONUTF8=1
   make generate
   make CMake.src.hip
 fi

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 _SECONDS_BETWEEN_LOG_LINES = 30.0
+_ENOUGH_TO_JUDGE = 0.02
 
 
 def duration(seconds: float) -> str:
@@ -26,12 +27,14 @@ class Progress:
         self._stream = stream or sys.stderr
         self._clock = clock
         self._redraw = self._stream.isatty()
-        self._started = self._shown = clock()
+        self._shown = clock()
+        self._first: tuple[float, float] | None = None
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
         self.note(f"==> {title}")
-        started = self._started = self._shown = self._clock()
+        started = self._shown = self._clock()
+        self._first = None
         yield
         if (elapsed := self._clock() - started) >= 5:
             self.note(f"    done in {duration(elapsed)}")
@@ -39,14 +42,18 @@ class Progress:
     def advance(self, done: int, total: int, unit: str, fraction: float | None = None) -> None:
         """Show a count. `fraction` is the share of the time spent, where units are unequal."""
         now = self._clock()
+        if fraction is None:
+            fraction = done / total if total else 0
+        # The pace is taken from the first count, since a step may begin with other work.
+        if self._first is None or fraction < self._first[1]:
+            self._first = (now, fraction)
         if now - self._shown < (0.2 if self._redraw else _SECONDS_BETWEEN_LOG_LINES):
             return
         self._shown = now
-        if fraction is None:
-            fraction = done / total if total else 0
         line = f"    {done}/{total} {unit}"
-        if 0 < fraction < 1:
-            line += f", about {duration((now - self._started) * (1 / fraction - 1))} left"
+        elapsed, gained = now - self._first[0], fraction - self._first[1]
+        if gained >= _ENOUGH_TO_JUDGE and fraction < 1:
+            line += f", about {duration(elapsed / gained * (1 - fraction))} left"
         self._write(line, end="\r" if self._redraw else "\n")
 
     def note(self, text: str) -> None:

@@ -47,6 +47,8 @@ def test_a_full_disk_outranks_the_errors_that_it_causes():
 def test_time_left_allows_for_slow_files():
     now, stream = [0.0], io.StringIO()
     meter = Meter({"slow.hip.cpp": 91}, Progress(stream, lambda: now[0]))
-    now[0] = 91
-    meter.read("[1/10] Building CXX object CMakeFiles/magma.dir/slow.hip.cpp.o")
-    assert stream.getvalue() == "    1/10 files, about 9 s left\n"
+    now[0] = 600  # solving and configuring
+    meter.read("[1/10] Precompiling")
+    now[0] += 91
+    meter.read("[2/10] Building CXX object CMakeFiles/magma.dir/slow.hip.cpp.o")
+    assert stream.getvalue() == "    1/10 files\n    2/10 files, about 8 s left\n"
