@@ -29,6 +29,13 @@ def test_what_was_used_longest_ago_goes_first(cache):
     assert housekeeping.trim(cache) == []
 
 
+def test_unpacked_copies_of_our_packages_never_stay(cache):
+    for name in ("rocforge-hip-5.7.1-rocm57_ha0ab60cf_0", "zstd-1.5.7-hb78ec9c_7"):
+        (cache.cache / "pkgs" / name).mkdir(parents=True)
+    housekeeping.trim(cache)
+    assert [path.name for path in (cache.cache / "pkgs").iterdir()] == ["zstd-1.5.7-hb78ec9c_7"]
+
+
 def test_what_the_last_build_used_stays(cache):
     assert housekeeping.trim(cache, keep_since=1) == []
 

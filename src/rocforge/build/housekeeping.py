@@ -28,6 +28,8 @@ KINDS = {
     "tests": "the test suite's stand-ins",
 }
 _TRIMMED_BY_ENTRY = ("roots", "packages", "downloads", "sources")
+# Our own packages, as rattler unpacked them: gigabytes that no later build will ask for.
+_UNPACKED_FOR_TESTING = "pkgs/*-rocm[0-9]*_h*"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ def trim(settings: Settings, keep_since: float | None = None) -> list[Path]:
     deleted = []
     try:
         with _lock(settings, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            for copy in filter(Path.is_dir, settings.cache.glob(_UNPACKED_FOR_TESTING)):
+                remove_tree(copy)
             excess = sum(usage(settings).values()) - settings.cache_limit
             for entry in sorted(_entries(settings), key=lambda entry: entry.last_used):
                 if excess <= 0 or entry.last_used >= (keep_since or time.time()):
