@@ -61,11 +61,11 @@ def test_each_gpu_gets_a_set_and_what_has_no_gpu_code_is_shared():
         ]
         for name in ("magma-rocm5.7", "rocforge-rocblas", "rocforge-hip")
     }
-    sets = [("rocm57_gfx90a_gfx1100", 103), ("rocm57_gfx90a", 3), ("rocm57_gfx1100", 3)]
+    wide, *narrow = "rocm57_gfx90a_gfx1100", "rocm57_gfx90a", "rocm57_gfx1100"
     assert builds == {
-        "magma-rocm5.7": sets,
-        "rocforge-rocblas": sets,
-        "rocforge-hip": [("rocm57", 3)],
+        "magma-rocm5.7": [(wide, 103), *((build, 3) for build in narrow)],
+        "rocforge-rocblas": [(wide, 100), *((build, 0) for build in narrow)],
+        "rocforge-hip": [("rocm57", 0)],
     }
 
 

@@ -92,6 +92,10 @@ def test_a_package_says_nothing_of_the_machine_that_built_it(built, settings, so
         assert str(source).encode() not in content, name
 
 
+def test_installing_rewrites_no_file(built):
+    assert b"prefix_placeholder" not in contents(magma(built))["info/paths.json"]
+
+
 def test_repeating_it_does_nothing_and_mends_a_damaged_package(built, source):
     assert "already built" in built.build("5.4", source, *TWO_GPUS).stderr
     package = built.package("rocforge-hsa")

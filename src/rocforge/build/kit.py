@@ -74,7 +74,7 @@ class Kit:
         keep = targets if prunes else None
         uses_repack = uses_repack or bool(keep)
         patches = _patch_files(plan.patches_of(name))
-        number = plan.request.build_number + (widest_first(targets) if targets else 0)
+        number = plan.build_number_of(name) + (widest_first(targets) if targets else 0)
         values = {
             "plan": plan,
             "rocm": plan.rocm,

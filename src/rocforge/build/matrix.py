@@ -46,7 +46,7 @@ class MatrixJob:
             **{name: fields[name] for name in ("rocm", "arch", "python", "from", "profile")},
             "supplier": request.supplier,
             "os": request.system and request.system.name,
-            "build-number": request.build_number,
+            "build-number": self.plan.build_number_of(self.what),
             "source": self._is_custom and request.source,
         }
         return [
@@ -68,7 +68,7 @@ class MatrixJob:
             for record in records.values()
             if record["name"] == plan.package_name(self.what)
             and (not compiled or record["version"] == plan.source_of(self.what).version)
-            and record["build_number"] % 100 >= plan.request.build_number
+            and record["build_number"] % 100 >= plan.build_number_of(self.what)
         }
         return all(
             variant(plan, self.what, targets, self.python) in offered

@@ -113,6 +113,9 @@ class Plan:
     def patches_of(self, name: str) -> tuple[Path, ...]:
         return self.request.patches if name == self.product.name else ()
 
+    def build_number_of(self, name: str) -> int:
+        return self.request.build_number if name == self.product.name else 0
+
     def rules_for(self, *names: str) -> list[Rule]:
         return [
             rule
