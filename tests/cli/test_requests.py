@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rocforge import __version__
+from support.builds import User
 from support.plans import RELEASES
 
 
@@ -29,6 +30,12 @@ def test_plan_gives_reasons_and_the_way_round_the_glibc_floor(cli):
     out = cli("plan", "magma", "--rocm", "5.1", "--os", "centos-7")[1]
     assert "comgr is in lib64" in out
     assert "glibc:    2.17 or newer. On an older cluster" in out
+
+
+def test_an_ascii_locale_garbles_at_worst(tmp_path):
+    (tmp_path / "rules.toml").write_bytes('[[rule]]\nname = "Zoë"\nreason = "None."'.encode())
+    variables = {"ROCFORGE_RULES": tmp_path / "rules.toml", "PYTHONIOENCODING": "ascii"}
+    assert "Zo\\xeb" in User(tmp_path, variables).run("plan", "magma", "--rocm=5.4").stdout
 
 
 def test_versions(cli):

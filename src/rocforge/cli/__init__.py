@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import pkgutil
 import signal
 import sys
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> NoReturn:
     # A job runner's SIGTERM gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, in an ASCII locale
     sys.exit(main())
 
 

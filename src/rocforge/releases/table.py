@@ -4,7 +4,7 @@ import functools
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +55,9 @@ class Table:
         """Add a user's rules. One with the name of a built-in rule takes its place."""
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            if document.get("format", RULES_FORMAT) != RULES_FORMAT:
+            if str(document.get("format", RULES_FORMAT)) != str(RULES_FORMAT):
                 raise ValueError(f"this rocforge reads format {RULES_FORMAT}")
-            added = [self._checked(_row(Rule, entry)) for entry in document["rule"]]
+            added = [self._user_rule(entry) for entry in document["rule"]]
         except KeyError:
             raise InputError(f"{path} has no [[rule]].", "See docs/releases.md.") from None
         except (OSError, ValueError, TypeError, AttributeError) as error:
@@ -67,7 +67,12 @@ class Table:
         rules = {rule.name: rule for rule in (*self.rules, *added)}
         return replace(self, rules=tuple(rules.values()))
 
-    def _checked(self, rule: Rule) -> Rule:
+    def _user_rule(self, entry: Mapping[str, Any]) -> Rule:
+        if unknown := entry.keys() - {field.name for field in fields(Rule)}:
+            raise ValueError(f"a rule cannot have {', '.join(sorted(unknown))}")
+        if not all(isinstance(entry.get(key), str) and entry[key] for key in ("name", "reason")):
+            raise ValueError("every rule needs a name and a reason")
+        rule: Rule = _row(Rule, entry)
         for fact, value in rule.set.items():
             if fact not in self.facts:
                 raise ValueError(f"rule {rule.name} sets {fact}, which is not a fact")
