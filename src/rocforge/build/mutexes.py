@@ -64,6 +64,7 @@ def metapackage(
     constraints: Sequence[str] = (),
     targets: TargetSet | None = None,
     folder: str | None = None,
+    script: str | None = None,
 ) -> Recipe:
     """Its file is the same wherever it is built, so its name must say all that it holds."""
     meta = render_template(
@@ -75,6 +76,7 @@ def metapackage(
         run=run,
         constraints=constraints,
         summary=summary,
+        script=script,
     )
     files = {"meta.yaml": meta, PROVENANCE: b"{}\n"}
     return Recipe(name, version, build, folder or name, files, targets=targets)

@@ -12,7 +12,7 @@ from rocforge.releases.targets import GpuTarget, set_label
 NAME = "pytorch-rocm"
 _ARCH = "__amdgpu_arch"
 # Clients read settings from this folder of the environment that they are changing.
-_PIN = b'install -D -m 644 "$RECIPE_DIR/pins.yaml" "$PREFIX/condarc.d/pytorch-rocm.yaml"'
+_PIN = 'install -D -m 644 "$RECIPE_DIR/pins.yaml" "$PREFIX/condarc.d/pytorch-rocm.yaml"'
 
 
 def pytorch_rocm_recipes(kit: Kit) -> list[Recipe]:
@@ -66,7 +66,6 @@ def _build(
         run=[*needs, f"pytorch * {plan.rocm.tag}_*"],
         targets=targets,
         folder=folder,
+        script=_PIN,
     )
-    meta = recipe.files["meta.yaml"].replace(b"\nbuild:\n", b"\nbuild:\n  script: %b\n" % _PIN)
-    pins = data_files("recipes/pytorch-rocm/pins.yaml")
-    return replace(recipe, files={**recipe.files, **pins, "meta.yaml": meta})
+    return replace(recipe, files={**recipe.files, **data_files("recipes/pytorch-rocm/pins.yaml")})
