@@ -11,7 +11,10 @@ files = [Path(name) for name in sys.argv[1:]]
 del sys.argv[1:]
 sys.path.insert(0, str(files[0].parent))
 
-modules = (importlib.import_module(file.stem) for file in files)
+modules = [importlib.import_module(file.stem) for file in files]
+for module in modules:
+    # This hook of PyTorch's insists that each file be run as a script, which imports torch anew.
+    vars(module).pop("load_tests", None)
 suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromModule, modules))
 result = unittest.TextTestRunner(io.StringIO()).run(suite)
 for test, trace in (*result.errors, *result.failures):

@@ -31,6 +31,7 @@ CHOICES = (
     (r"/torch_cpu\.dir/.*/aten/(?!.*\.AVX)", "aten.h"),
 )
 PER_FILE_OPTIONS = ("-o", "-MF", "-MT", "-MQ")
+IRRELEVANT = re.compile(r"-c|-MD|-W[^,]+")
 SOURCE = re.compile(r"[^-].*\.(cpp|cc|cu|hip)")
 STUB = re.compile(r'#include "(.*\.cpp)"')
 # These make some headers refuse to be included, or matter on other systems alone.
@@ -56,13 +57,13 @@ def configures_headers(source: Path) -> bool:
 
 
 def shared_part(command: Sequence[str]) -> list[str]:
-    """The command without what names one file."""
+    """The command without its warnings and what names one file."""
     shared = []
     words = iter(command)
     for word in words:
         if word in PER_FILE_OPTIONS:
             next(words)
-        elif word not in ("-c", "-MD") and not SOURCE.fullmatch(word):
+        elif not (IRRELEVANT.fullmatch(word) or SOURCE.fullmatch(word)):
             shared.append(word)
     return shared
 
@@ -106,10 +107,12 @@ def header_for(command: Sequence[str]) -> Path | None:
 
 
 def main(command: Sequence[str]) -> int:
-    header = header_for(command)
+    # A prelude has every operator in it, so it cannot be compiled under a promise to use none.
+    relaxed = [word for word in command if not word.startswith("-DTORCH_ASSERT_")]
+    header = header_for(relaxed)
     if header:
         attempt = subprocess.run(
-            [*command, "-include-pch", str(header)], stderr=subprocess.PIPE, check=False
+            [*relaxed, "-include-pch", str(header)], stderr=subprocess.PIPE, check=False
         )
         if attempt.returncode == 0:
             sys.stderr.buffer.write(attempt.stderr)

@@ -42,7 +42,7 @@ def precompile(tmp_path):
 def test_files_with_the_same_flags_share_one_header(precompile):
     _, (emit, first) = precompile(CPU, "-DA")
     assert "-emit-pch preludes/aten.h" in emit
-    _, (second,) = precompile(CPU.replace("a.cpp", "b.cpp"), "-DA")
+    _, (second,) = precompile(CPU.replace("a.cpp", "b.cpp"), "-DA", "-DTORCH_ASSERT_NO_OPERATORS")
     _, (_, third) = precompile(CPU, "-DB")
     assert first.split()[-2] == "-include-pch"
     assert first.split()[-1] == second.split()[-1] != third.split()[-1]
