@@ -112,6 +112,7 @@ def rocm_home():
 if __name__ == "__main__":
     torch.manual_seed(0)
     if sys.argv[1] == "gpu":
+        torch.backends.cudnn.enabled = "without-miopen" not in sys.argv
         answer = gpu_errors(f"cuda:{sys.argv[2]}")
     elif sys.argv[1] == "build":
         answer = {**build(), "gpus": gpus()}

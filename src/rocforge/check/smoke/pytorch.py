@@ -35,6 +35,9 @@ def checks(room: CleanRoom, subject: Subject) -> Iterator[Outcome]:
     gpu = choose_gpu(check, build["gpus"], subject.targets)
     if isinstance(gpu, Outcome):
         yield gpu
+    elif _miopen_needs_a_compiler(room.prefix):
+        answer = ask(room, "gpu", str(gpu), "without-miopen")
+        yield _within(f"{check}, with MIOpen switched off", answer, _IN_FLOATS)
     else:
         yield _within(check, ask(room, "gpu", str(gpu)), _IN_FLOATS)
 
@@ -77,6 +80,12 @@ def judge_cpu(answers: Mapping[str, Any]) -> Iterator[Outcome]:
         yield Outcome("ROCM_HOME", "passed", "found through a linked hipcc")
     else:
         yield Outcome("ROCM_HOME", "failed", f"{home['found']} instead of {home['expected']}")
+
+
+def _miopen_needs_a_compiler(prefix: Path) -> bool:
+    """Debian's does, which MIOpen's own checks report."""
+    config = prefix / "include/miopen/config.h"
+    return config.is_file() and b"#define MIOPEN_USE_COMGR 0" in config.read_bytes()
 
 
 def _cxx_program(room: CleanRoom, libtorch: Path, *flags: str) -> Outcome:
