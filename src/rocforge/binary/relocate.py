@@ -7,7 +7,7 @@ original only once it is shown to differ in nothing else. Never strip a file aft
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -24,18 +24,21 @@ from rocforge.files import replacing
 _RELATIVE = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/[^:\0]*)?")
 _PLAIN_STACK = Segment(h.PT_GNU_STACK, h.PF_R | h.PF_W, 0, 0, 0, 0, 0, 16)
 # These are compared by what they mean, as patchelf has to edit them.
-_EDITED_SECTIONS = {".dynamic", ".dynstr", ".dynsym"}
-_EDITED_TAGS = {h.DT_RPATH, h.DT_RUNPATH, h.DT_STRSZ}
+_EDITED_SECTIONS = {".dynamic", ".dynstr", ".dynsym", ".gnu.version_r"}
+_EDITED_TAGS = {h.DT_NEEDED, h.DT_RPATH, h.DT_RUNPATH, h.DT_STRSZ}
 # patchelf may move what only the loader refers to. Soundness covers where these tags then point.
 _MOVABLE_TAGS = {h.DT_STRTAB, h.DT_SYMTAB, h.DT_HASH, h.DT_GNU_HASH, h.DT_VERSYM, h.DT_VERNEED}
 _MOVABLE_TAGS |= {h.DT_RELA, h.DT_JMPREL}
 
 
-def relocate(path: Path, run_paths: Sequence[str], patchelf: Path) -> None:
+def relocate(
+    path: Path, run_paths: Sequence[str], patchelf: Path, renamed: Mapping[str, str] | None = None
+) -> None:
     """Give `path` exactly these run paths and a stack that is not executable, in place.
 
     They go in DT_RPATH: unlike DT_RUNPATH it outranks LD_LIBRARY_PATH, where a system ROCm
-    often is. A hard link to the file keeps the old bytes.
+    often is. A hard link to the file keeps the old bytes. `renamed` gives new names to libraries
+    that it needs.
     """
     for run_path in run_paths:
         if not _RELATIVE.fullmatch(run_path):
@@ -45,6 +48,7 @@ def relocate(path: Path, run_paths: Sequence[str], patchelf: Path) -> None:
         require_sound(before)
         old = describe(before)
         wanted = replace(old, rpath=tuple(run_paths), runpath=(), executable_stack=False)
+        wanted = _with_names(wanted, renamed or {})
         if old == wanted:
             return
         if before.encoding != h.LITTLE_64 or not old.is_dynamic or not before.sections:
@@ -53,7 +57,7 @@ def relocate(path: Path, run_paths: Sequence[str], patchelf: Path) -> None:
                 "Use the file as its linker wrote it.",
             )
         with replacing(path) as draft:
-            _write_run_path(patchelf, path, draft, old, wanted)
+            _patch(patchelf, path, draft, old, wanted)
             if harm := _finish_and_compare(before, wanted, draft):
                 raise CheckFailedError(
                     f"{patchelf} damaged its copy of {path}: {harm}.",
@@ -62,8 +66,17 @@ def relocate(path: Path, run_paths: Sequence[str], patchelf: Path) -> None:
             shutil.copymode(path, draft)
 
 
-def _write_run_path(patchelf: Path, source: Path, draft: Path, old: Elf, wanted: Elf) -> None:
-    steps = []
+def _with_names(elf: Elf, renamed: Mapping[str, str]) -> Elf:
+    versions: dict[str, tuple[str, ...]] = {}
+    for name, needs in elf.version_needs.items():
+        versions[renamed.get(name, name)] = versions.get(renamed.get(name, name), ()) + needs
+    needed = tuple(renamed.get(name, name) for name in elf.needed)
+    return replace(elf, needed=needed, version_needs=versions)
+
+
+def _patch(patchelf: Path, source: Path, draft: Path, old: Elf, wanted: Elf) -> None:
+    names = zip(old.needed, wanted.needed, strict=True)
+    steps = [["--replace-needed", was, now] for was, now in names if was != now]
     if (old.rpath, old.runpath) != (wanted.rpath, ()):
         # Given both tags, patchelf would edit one and leave the other.
         if not wanted.rpath or (old.rpath and old.runpath):

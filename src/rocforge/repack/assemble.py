@@ -1,7 +1,7 @@
 """Laying a selection out as a relocatable package."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from rocforge.binary.bundles import read_bundles
@@ -23,8 +23,15 @@ def assemble(
     lib = prefix / "lib"
     private = lib / "rocforge" / component
     own = ["$ORIGIN", f"$ORIGIN/{private.relative_to(lib)}"] if selection.private else ["$ORIGIN"]
-    _place(selection.libraries, lib, own, gpus, patchelf)
-    _place(selection.private, private, ["$ORIGIN", "$ORIGIN/../.."], gpus, patchelf)
+    sonames = {name: library.elf.soname or name for name, library in selection.private.items()}
+    brought = {sonames[name]: library for name, library in selection.private.items()}
+    for libraries, folder, run_paths in (
+        (selection.libraries, lib, own),
+        (brought, private, ["$ORIGIN", "$ORIGIN/../.."]),
+    ):
+        for soname, library in libraries.items():
+            _place(library, folder / soname, gpus)
+            relocate(folder / soname, run_paths, patchelf, renamed=sonames)
     for soname in selection.libraries:
         for_linkers = soname.partition(".so")[0] + ".so"
         if for_linkers != soname:
@@ -46,24 +53,15 @@ def copy_licences(selection: Selection, folder: Path) -> None:
         print(f"warning: {notice}", end="")
 
 
-def _place(
-    libraries: Mapping[str, Library],
-    folder: Path,
-    run_paths: Sequence[str],
-    gpus: Sequence[GpuTarget] | None,
-    patchelf: Path,
-) -> None:
-    for soname, library in libraries.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        destination = folder / soname
-        if gpus and read_bundles(library.path):
-            prune_library(library.path, destination, gpus)
-        else:
-            shutil.copyfile(library.path, destination)
-        destination.chmod(0o755)
-        relocate(destination, run_paths, patchelf)
-        before, after = (path.stat().st_size / 1e6 for path in (library.path, destination))
-        print(f"{soname}: {before:.1f} MB -> {after:.1f} MB", flush=True)
+def _place(library: Library, destination: Path, gpus: Sequence[GpuTarget] | None) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if gpus and read_bundles(library.path):
+        prune_library(library.path, destination, gpus)
+    else:
+        shutil.copyfile(library.path, destination)
+    destination.chmod(0o755)
+    before, after = (path.stat().st_size / 1e6 for path in (library.path, destination))
+    print(f"{destination.name}: {before:.1f} MB -> {after:.1f} MB", flush=True)
 
 
 def _copy(source: Path, destination: Path) -> None:

@@ -70,6 +70,7 @@ class Selection:
     libraries: Mapping[str, Library]
     """By soname."""
     private: Mapping[str, Library]
+    """By the name under which each is linked. One file may go by several."""
     external: frozenset[str]
     headers: Mapping[str, Path]
     data: Mapping[str, Path]
@@ -89,7 +90,7 @@ def select(order: Order, tree: Tree) -> Selection:
             )
     private, external = _follow(order, tree, libraries)
     licences = [*order.licences]
-    licences += [folder for name in private for folder in _policy(order, name).split()]
+    licences += [folder for name in private for folder in (_policy(order, name) or "").split()]
     beside = [str(tree.inside(library.path.parent)) for library in libraries.values()][:1]
     return Selection(
         libraries=libraries,
@@ -130,7 +131,7 @@ def _follow(
 
 def _bring(order: Order, tree: Tree, user: Library, chain: list[str]) -> Library:
     soname = chain[-1]
-    if not _policy(order, soname):
+    if _policy(order, soname) is None:
         raise MachineError(
             f"No rule says where {soname} comes from ({' -> '.join(chain)}).",
             "Add one that sets `from_conda` or `private`; see docs/releases.md.",
@@ -149,8 +150,8 @@ def _bring(order: Order, tree: Tree, user: Library, chain: list[str]) -> Library
     return library
 
 
-def _policy(order: Order, soname: str) -> str:
-    return next((v for pattern, v in order.private.items() if fnmatchcase(soname, pattern)), "")
+def _policy(order: Order, soname: str) -> str | None:
+    return next((v for pattern, v in order.private.items() if fnmatchcase(soname, pattern)), None)
 
 
 def _data(order: Order, tree: Tree, beside: list[str]) -> Iterator[tuple[str, Path]]:
