@@ -42,6 +42,9 @@ def package_libtorch(order: Order, source: Path, prefix: Path, patchelf: Path) -
         shutil.copytree(built / "include" / name, prefix / "include" / name)
     for name in ("ATen", "Caffe2", "Torch"):
         shutil.copytree(built / "share/cmake" / name, prefix / "share/cmake" / name)
+    config = Path(__file__).with_name("TorchConfig.cmake").read_text()
+    abi = os.environ.get("_GLIBCXX_USE_CXX11_ABI", "1")
+    (prefix / "share/cmake/Torch/TorchConfig.cmake").write_text(config.replace("@CXX11_ABI@", abi))
 
 
 def package_pytorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:

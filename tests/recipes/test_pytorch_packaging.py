@@ -84,6 +84,12 @@ def test_python_s_package_links_to_libtorch_s_files(prefix):
         assert (torch / name).resolve(strict=True) == prefix / name
 
 
+def test_cmake_is_told_the_abi_and_nothing_of_the_build_machine(prefix):
+    config = (prefix / "share/cmake/Torch/TorchConfig.cmake").read_text()
+    assert "-D_GLIBCXX_USE_CXX11_ABI=1" in config
+    assert "find_package(Caffe2" not in config
+
+
 def test_a_submodule_s_headers_stay_out_of_the_prefix(prefix):
     assert not (prefix / "include/fmt").exists()
     assert (prefix / "lib/python3.12/site-packages/torch/include/fmt/a.h").is_file()

@@ -20,6 +20,7 @@ __all__ = ["preflight", "recipes"]
 
 _FOLDER = DATA / "recipes/pytorch"
 _SCRIPTS = (
+    "TorchConfig.cmake",
     "build.sh",
     "configure.sh",
     "configured.py",
@@ -55,7 +56,7 @@ def _of_one_set(kit: Kit, options: Options, targets: TargetSet) -> list[Recipe]:
             targets,
             python=python,
             uses_repack=True,
-            provenance={"left_out": options.left_out},
+            provenance={"left_out": options.left_out, "cxx_abi": plan.request.cxx_abi},
             home="https://pytorch.org",
             licence_file="LICENSE",
             settings=options.settings,
