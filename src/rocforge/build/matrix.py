@@ -8,6 +8,7 @@ from rocforge.build.naming import variant, variant_of
 from rocforge.build.reuse import Published
 from rocforge.channel.records import Record
 from rocforge.channel.stores import Store
+from rocforge.releases.model import CxxAbi
 from rocforge.releases.plan import Plan
 
 
@@ -48,6 +49,7 @@ class MatrixJob:
             "os": request.system and request.system.name,
             "build-number": self.plan.build_number_of(self.what),
             "source": self._is_custom and request.source,
+            "cxx-abi": self._has_old_abi and request.cxx_abi,
         }
         return [
             self.what,
@@ -74,6 +76,10 @@ class MatrixJob:
             variant(plan, self.what, targets, self.python) in offered
             for targets in plan.target_sets
         )
+
+    @property
+    def _has_old_abi(self) -> bool:
+        return self.what == self.plan.product.name and self.plan.request.cxx_abi is not CxxAbi.CXX11
 
     @property
     def _is_custom(self) -> bool:

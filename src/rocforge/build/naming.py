@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-from rocforge.releases.model import Profile
+from rocforge.releases.model import CxxAbi, Profile
 from rocforge.releases.plan import Plan, TargetSet
 from rocforge.releases.targets import set_label
 
@@ -16,6 +16,8 @@ def variant(plan: Plan, name: str, targets: TargetSet | None, python: str | None
         words.append(set_label(targets))
     if python:
         words.append(f"py{python.replace('.', '')}")
+    if name == plan.product.name and plan.request.cxx_abi is CxxAbi.PRE_CXX11:
+        words.append("precxx11")
     if plan.is_compiled(name) and plan.request.profile is Profile.QUICK:
         words.append("quick")
     return "_".join(words)

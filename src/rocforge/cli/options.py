@@ -62,6 +62,9 @@ def _request(
     no_prune: Annotated[
         bool, typer.Option("--no-prune", help="Keep the supplier's code for every GPU.")
     ] = False,
+    cxx_abi: Annotated[
+        str, typer.Option(metavar="NAME", help="cxx11, or pre-cxx11 for a PyTorch that has both.")
+    ] = "cxx11",
 ) -> None:
     """Only its signature is used."""
 

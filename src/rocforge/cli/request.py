@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rocforge.errors import InputError
-from rocforge.releases.model import Origin, Profile, Source, Supplier
+from rocforge.releases.model import CxxAbi, Origin, Profile, Source, Supplier
 from rocforge.releases.plan import DEFAULT_TARGET, Plan, Request, TargetSet, make_plan
 from rocforge.releases.table import Table, load_table
 from rocforge.releases.targets import GpuTarget, parse_targets, sorted_targets
@@ -36,6 +36,7 @@ def plan_for(
     patch: list[str] | None = None,
     build_number: int = 0,
     no_prune: bool = False,
+    cxx_abi: str = "cxx11",
 ) -> Plan:
     table = user_table()
     product, version = table.product(what), RocmVersion.parse(rocm)
@@ -56,6 +57,7 @@ def plan_for(
         patches=tuple(map(_patch, patch or ())),
         build_number=build_number,
         prune=not no_prune,
+        cxx_abi=choose(cxx_abi, CxxAbi, "C++ ABI"),
     )
     if request.supplier is Supplier.LOCAL:
         for name, folder in misleading_variables().items():

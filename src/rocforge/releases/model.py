@@ -25,6 +25,13 @@ class Profile(StrEnum):
     QUICK = "quick"
 
 
+class CxxAbi(StrEnum):
+    """Which std::string and std::list of libstdc++'s two a library is compiled with."""
+
+    CXX11 = "cxx11"
+    PRE_CXX11 = "pre-cxx11"
+
+
 @dataclass(frozen=True)
 class System:
     name: str

@@ -8,6 +8,7 @@ from pathlib import Path
 from rocforge.errors import InputError
 from rocforge.releases.model import (
     Component,
+    CxxAbi,
     Origin,
     Product,
     Profile,
@@ -44,6 +45,7 @@ class Request:
     patches: tuple[Path, ...] = ()
     build_number: int = 0
     prune: bool = True
+    cxx_abi: CxxAbi = CxxAbi.CXX11
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,7 @@ def make_plan(
     plan = Plan(table, request, release, rocm, supplier, system, targets, ())
     _check_targets(plan)
     _check_products(plan)
+    _check_abi(plan)
     return replace(plan, pythons=_pythons(plan))
 
 
@@ -209,6 +212,15 @@ def _check_products(plan: Plan) -> None:
         available = name in plan.release.binaries or plan.supplier is Supplier.LOCAL
         if not plan.is_compiled(name) and not available:
             raise InputError(f"{supplied} has no {name} to repackage.", "Use FROM=source.")
+
+
+def _check_abi(plan: Plan) -> None:
+    name, abi = plan.product.name, plan.request.cxx_abi
+    if abi not in plan.facts_for(name)["cxx_abis"]:
+        raise InputError(
+            f"{name} for ROCm {plan.rocm.release} from {plan.supplier} has no {abi} ABI.",
+            "Leave out --cxx-abi; docs/export.md says which builds have both.",
+        )
 
 
 def _pythons(plan: Plan) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from rocforge.build.kit import Kit
-from rocforge.releases.model import Profile
+from rocforge.releases.model import CxxAbi, Profile
 from rocforge.releases.rules import Facts, merge
 
 # Read by configure.sh and launcher.sh. The flags come last on each compiler's command line.
@@ -46,6 +46,8 @@ class Options:
             facts = merge(facts, facts["torch_unbundled"] | {"torch_settings": {"UNBUNDLE": "1"}})
         has_rccl = "rccl" in kit.inventory.parts["pytorch"].needs
         facts = merge(facts, _WITH_RCCL if has_rccl else _WITHOUT_RCCL)
+        if kit.plan.request.cxx_abi is CxxAbi.PRE_CXX11:
+            facts = merge(facts, {"torch_settings": {"_GLIBCXX_USE_CXX11_ABI": "0"}})
         return cls(_version(kit), merge(facts, _PROFILES[kit.plan.request.profile]))
 
     @property

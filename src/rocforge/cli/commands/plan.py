@@ -41,6 +41,7 @@ def _summary(plan: "Plan") -> dict[str, Any]:
         "os": plan.system.name,
         "from": plan.request.origin,
         "profile": plan.request.profile,
+        "cxx_abi": plan.request.cxx_abi,
         "targets": [str(target) for target in plan.targets],
         "python": plan.pythons,
         "glibc": plan.glibc,
