@@ -43,7 +43,7 @@ def run_on_cluster(
         ) from error
 
     with client:
-        futures: dict[str, distributed.Future] = {}
+        futures: dict[str, distributed.Future[object]] = {}
         for job in jobs:
             after = [futures[need] for need in job.needs]
             futures[job.id] = client.submit(run_job, job.arguments(), delivery, *after, pure=False)

@@ -89,9 +89,8 @@ def _with_options(command: Command, several: bool) -> Command:
 
         asked = {name: arguments.pop(name) for name in shared}
         if several:
-            command(
-                [plan_for(**asked | {"rocm": x}) for x in releases_in(asked["rocm"])], **arguments
-            )
+            releases = releases_in(asked.pop("rocm"))
+            command([plan_for(rocm=release, **asked) for release in releases], **arguments)
         else:
             command(plan_for(**asked), **arguments)
 

@@ -104,7 +104,7 @@ def _fetch(source: Source, settings: Settings, progress: Progress) -> Path:
 def _unpack(archive: Path, place: Path, name: str = "source") -> None:
     unpacked = place / "unpacked"
     unpacked.mkdir(exist_ok=True)
-    command = [
+    command: list[str | Path] = [
         "tar",
         "--extract",
         "--no-same-owner",

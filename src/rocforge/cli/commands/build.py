@@ -64,7 +64,7 @@ def command(
 
     packages: list[Path] = []
     for plan in plans:
-        published = store and Published.read(store, plan.rocm, label)
+        published = Published.read(store, plan.rocm, label) if store else None
         packages += build(
             Job(plan, output, builder, jobs or Job.jobs, published), settings, progress
         )
