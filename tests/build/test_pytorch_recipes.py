@@ -6,8 +6,9 @@ import yaml
 from rocforge.build.kit import Kit
 from rocforge.build.products import pytorch
 from rocforge.build.render import render_from_table
+from rocforge.errors import InputError
 from rocforge.releases.inventory import assume_inventory
-from rocforge.releases.model import Profile, Source, Supplier
+from rocforge.releases.model import CxxAbi, Profile, Source, Supplier
 from support.plans import RELEASES, plan_of
 
 CHRISTMAS_2024 = "1735128000"
@@ -108,3 +109,20 @@ def test_a_patched_release_is_a_nightly_and_the_user_s_patch_comes_last(tmp_path
 @pytest.mark.parametrize(("rocm", "numpy"), [("5.7", "numpy <2"), ("6.0", "numpy >=2,<3")])
 def test_numpy_2_waits_for_a_pytorch_that_supports_it(rocm, numpy):
     assert numpy in meta(rendered(rocm, supplier=Supplier.AMD)[1])["requirements"]["host"]
+
+
+def test_the_old_abi_is_compiled_named_and_taken_only_when_asked_for():
+    for recipe in rendered("6.2", supplier=Supplier.AMD, cxx_abi=CxxAbi.PRE_CXX11):
+        assert variables(recipe)["_GLIBCXX_USE_CXX11_ABI"] == "0"
+        assert "precxx11" in recipe.build.split("_")
+        assert meta(recipe)["build"]["track_features"] == ["pytorch-pre-cxx11-abi"]
+        assert recipe.provenance["cxx_abi"] == "pre-cxx11"
+    for recipe in rendered("6.2", supplier=Supplier.AMD):
+        assert variables(recipe)["_GLIBCXX_USE_CXX11_ABI"] == "1"
+        assert "track_features" not in meta(recipe)["build"]
+
+
+@pytest.mark.parametrize(("rocm", "supplier"), [("6.3", Supplier.AMD), ("6.4", Supplier.DEBIAN)])
+def test_the_old_abi_is_refused_where_pytorch_lacks_it(rocm, supplier):
+    with pytest.raises(InputError, match="has no pre-cxx11 ABI"):
+        plan_of(rocm, "pytorch", supplier=supplier, cxx_abi=CxxAbi.PRE_CXX11)

@@ -153,7 +153,7 @@ def test_builds_that_need_a_gpu_are_proven_and_publishable(
     assert reports.keys() == {recipe.file_name for recipe in recipes if needs_gpu(recipe)}
     report = reports["pytorch-rocm-6.4-rocm64_gfx1100.conda"]
     assert report.sha256 == records[report.file]["sha256"]
-    assert "rocm64_gfx1100_py312" in report.outcomes[0].detail
+    assert "rocm64_gfx1100_py313" in report.outcomes[0].detail
 
     broken = channel_of_recipes(tmp_path / "broken", [r for r in recipes if r.name != "libtorch"])
     with pytest.raises(CheckFailedError, match="cannot be installed"):

@@ -40,14 +40,14 @@ def standin_conda_forge(folder, recipes):
             make_package(folder / "made", name, version, build, depends=depends, **fields)
         )
 
-    versions = {"python": "3.12.0", "libblas": "3.9", "liblapack": "3.9", "numpy": "2.2"}
+    versions = {"python": "3.13.0", "libblas": "3.9", "liblapack": "3.9", "numpy": "2.2"}
     versions |= {"libzlib": "1.3", "zstd": "1.5.7", "ncurses": "6.5", "sleef": "3.8"}
-    versions |= {"libsqlite": "3.50", "pybind11": "2.13.6", "python_abi": "3.12"}
+    versions |= {"libsqlite": "3.50", "pybind11": "2.13.6", "python_abi": "3.13"}
     metas = (yaml.safe_load(recipe.files["meta.yaml"]) for recipe in recipes)
     needed = {s.split()[0] for meta in metas for s in meta.get("requirements", {}).get("run", ())}
     for name in needed - {recipe.name for recipe in recipes}:
         if not name.startswith("__"):
-            add(name, versions.get(name, "99"), "8_cp312" if name == "python_abi" else "0")
+            add(name, versions.get(name, "99"), "8_cp313" if name == "python_abi" else "0")
 
     for version in ("2.6.0", "99.0"):
         for kind, number, needs in (("cpu_mkl", 900, ()), ("cuda126_mkl", 990, ("__cuda",))):
