@@ -1,7 +1,7 @@
 # Each target is one call of the rocforge command line. `make help` lists them.
 
 .DEFAULT_GOAL := help
-.PHONY: help publish test lint docs clean FORCE
+.PHONY: help wheel libtorch publish test lint docs clean FORCE
 
 BIN := .venv/bin
 # Values reach the shell through the environment, so that they stay text.
@@ -13,6 +13,7 @@ define HELP
 make magma-rocmX.Y      build and test MAGMA, and add it to the channel in output/
 make miopen-rocmX.Y     the same for MIOpen
 make pytorch-rocmX.Y    the same for PyTorch
+make wheel, libtorch    export the PyTorch in output/, to output/exports/
 make publish CHANNEL=…  publish output/ to a folder, s3://BUCKET/PREFIX or anaconda://OWNER
 make test               run the tests
 make lint               run ruff, mypy and shellcheck
@@ -39,6 +40,10 @@ $(1)-rocm%: FORCE
 	@$(BIN)/rocforge build $(1) --rocm "$$$$RELEASE" $$(FLAGS) $$(ARGS)
 endef
 $(foreach what,magma miopen pytorch,$(eval $(call product,$(what))))
+
+wheel libtorch:
+	@scripts/bootstrap.sh
+	@$(BIN)/rocforge export $@ $${PYTHON_VERSION:+--python "$$PYTHON_VERSION"} $(ARGS)
 
 publish:
 	@scripts/bootstrap.sh s3

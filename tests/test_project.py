@@ -18,7 +18,7 @@ from support.standin_magma import standin_magma
 from support.standin_rocm import standin_rocm
 
 CHECKOUT = Path(__file__).parents[1]
-LAYERS = ["cli", "build", "channel", "check", "toolchain", "repack", "binary", "releases"]
+LAYERS = ["cli", "export", "build", "channel", "check", "toolchain", "repack", "binary", "releases"]
 
 
 def test_imports_point_one_way():
@@ -69,6 +69,7 @@ def test_make_passes_its_variables_as_flags(make):
     hostile = 'a b"; touch x; `id`'
     assert make("pytorch-rocm6.4", f"PROFILE={hostile}")[-2:] == ["--profile", hostile]
     assert make("publish", f"CHANNEL={hostile}") == ["publish", "output", "--to", hostile]
+    assert make("wheel", "PYTHON_VERSION=3.13") == ["export", "wheel", "--python", "3.13"]
     assert make()[0].startswith("make magma-rocmX.Y")
 
 

@@ -15,12 +15,13 @@ from rocforge.channel.records import SUBDIR, read_record
 from rocforge.channel.repodata import REPODATA
 from rocforge.check.smoke import Subject
 from rocforge.errors import InputError
-from rocforge.releases.model import Supplier, System
+from rocforge.releases.model import CxxAbi, Profile, Supplier, System
 from rocforge.releases.table import load_table
 from rocforge.releases.targets import GpuTarget
 from rocforge.releases.version import RocmVersion
 
 _LARGEST_ABOUT = 1 << 22
+_UNDER = ("rocforge-", "rocm-", "magma-rocm", "miopen-rocm", "libtorch-")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Built:
     system: System
     subject: Subject
     """Its `product` is the component, which need not be a product."""
+    number: int
+    python: str | None
+    profile: Profile
+    cxx_abi: CxxAbi
 
     @property
     def glibc_of_rocm(self) -> str:
@@ -56,6 +61,10 @@ class Built:
                 supplier=Supplier(provenance["supplier"]),
                 system=load_table().systems.get(unlisted.name, unlisted),
                 subject=Subject(provenance["component"], record["version"], rocm, targets),
+                number=record["build_number"],
+                python=provenance["python"],
+                profile=Profile(provenance["profile"]),
+                cxx_abi=CxxAbi(provenance.get("cxx_abi", CxxAbi.CXX11)),
             )
         except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(
@@ -68,7 +77,8 @@ def channel_of(package: Path, spare: Path) -> Path:
     """The channel that `package` lies in, or else one made at `spare` of the packages beside it."""
     if package.parent.name == SUBDIR and (package.parent / REPODATA).is_file():
         return package.parents[1]
-    add_to_folder(spare, [package, *sorted(package.parent.glob("roc[fm]*.conda"))])
+    under = (path for start in _UNDER for path in sorted(package.parent.glob(f"{start}*.conda")))
+    add_to_folder(spare, list(dict.fromkeys([package, *under])))
     return spare
 
 

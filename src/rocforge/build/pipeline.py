@@ -45,7 +45,7 @@ class Job:
 def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
     """Return the packages, which are in `job.output`. Whatever is already done is not redone."""
     require_usable_folders(settings)
-    _require_folder(job.output)
+    require_folder(job.output)
     started = time.time()
     with housekeeping.in_use(settings):
         supply = _supply(job, settings, progress)
@@ -73,7 +73,7 @@ def _kit(job: Job, supply: Supply, settings: Settings, progress: Progress) -> Ki
     return Kit(plan, inventory, sources, job.builder)
 
 
-def _require_folder(output: Path) -> None:
+def require_folder(output: Path) -> None:
     nearest = next(folder for folder in (output, *output.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write packages into {nearest}.", "Choose another --output.")

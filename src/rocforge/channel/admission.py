@@ -99,9 +99,13 @@ def refusal(problems: Sequence[str], next_step: str) -> PublishError:
 def _problem(record: Record, report: Report | None) -> str | None:
     if record["subdir"] != SUBDIR:
         return f"is {record['subdir']}, but a channel changes in one write only within {SUBDIR}"
+    return report_problem(record["sha256"], report)
+
+
+def report_problem(sha256: str, report: Report | None) -> str | None:
     if report is None:
         return "has no report beside it"
-    if report.sha256 != record["sha256"]:
+    if report.sha256 != sha256:
         return "is not the file that its report is about"
     if not report.audit_passed:
         first = next(finding for finding in report.findings if finding.severity == "error")

@@ -57,15 +57,17 @@ def _secrets(shortest: int) -> dict[str, str]:
 def _contents(package: Path) -> Iterator[IO[bytes]]:
     yield io.BytesIO(report_path(package).read_bytes())
     if package.name.endswith(".tar.bz2"):
-        with bz2.open(package) as stream:
-            yield stream
+        with bz2.open(package) as plain:
+            yield plain
         return
     with zipfile.ZipFile(package) as archive:
         for member in archive.namelist():
-            if member.endswith(".zst"):
-                with archive.open(member) as compressed:
+            with archive.open(member) as stream:
+                if package.suffix == ".conda" and member.endswith(".zst"):
                     decompressor = zstandard.ZstdDecompressor()
-                    yield decompressor.stream_reader(compressed, read_across_frames=True)
+                    yield decompressor.stream_reader(stream, read_across_frames=True)
+                else:
+                    yield stream
 
 
 def _first_found(stream: IO[bytes], secrets: Mapping[str, str]) -> str | None:

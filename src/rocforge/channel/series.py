@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from rocforge.channel.admission import PROOF
 from rocforge.channel.records import Record
 
-_NIGHTLY = re.compile(r"\.dev(\d{8})(?!\d)")
+NIGHTLY_VERSION = re.compile(r"\.dev(\d{8})(?!\d)")
 _HASH_AND_NUMBER = re.compile(r"(^|_)h[0-9a-f]{7,}(_\d+)?$|(^|_)\d+$")
 
 
 def nightly_date(record: Record) -> str:
     """YYYYMMDD from a version such as 2.9.0.dev20260131; empty for any other version."""
-    match = _NIGHTLY.search(record["version"])
+    match = NIGHTLY_VERSION.search(record["version"])
     return match[1] if match else ""
 
 

@@ -66,7 +66,7 @@ class Transaction:
         self.solver = Solver(settings)
         self.progress = progress
         self._scratch = settings.scratch
-        self._dry_run = dry_run
+        self.dry_run = dry_run
         self._uploaded: set[tuple[Section, str]] = set()
 
     def run(
@@ -76,7 +76,7 @@ class Transaction:
         sources = sources or {}
         with self.progress.step("Checking the change"):
             updates = [self._propose(section, plan) for section, plan in plans.items()]
-        if self._dry_run or not updates:
+        if self.dry_run or not updates:
             return updates
         self.store.prepare(per_release=any(section.rocm for section in plans))
         for update in updates:

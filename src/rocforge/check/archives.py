@@ -56,7 +56,7 @@ def unpack(archive: Path, destination: Path, limits: Limits = LIMITS) -> None:
                 _unpack_tar(stream, tree)
         else:
             with zipfile.ZipFile(archive) as outer:
-                (_unpack_wheel if archive.suffix == ".whl" else _unpack_conda)(outer, tree)
+                (_unpack_conda if archive.suffix == ".conda" else _unpack_zip)(outer, tree)
         tree.make_symlinks()
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _DAMAGE_ERRNOS:
@@ -178,7 +178,7 @@ def _unpack_conda(outer: zipfile.ZipFile, tree: _Tree) -> None:
             _unpack_tar(reader, tree)
 
 
-def _unpack_wheel(outer: zipfile.ZipFile, tree: _Tree) -> None:
+def _unpack_zip(outer: zipfile.ZipFile, tree: _Tree) -> None:
     files = [item for item in outer.infolist() if not item.filename.endswith("/")]
     for item in files:
         tree.charge(item.filename, item.file_size)

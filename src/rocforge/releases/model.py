@@ -74,6 +74,7 @@ class Component:
     licence: str
     libraries: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
+    opens: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
     data: Mapping[str, list[str]] = field(default_factory=dict)
     licences: tuple[str, ...] = ()

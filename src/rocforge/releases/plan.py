@@ -219,7 +219,7 @@ def _check_abi(plan: Plan) -> None:
     if abi not in plan.facts_for(name)["cxx_abis"]:
         raise InputError(
             f"{name} for ROCm {plan.rocm.release} from {plan.supplier} has no {abi} ABI.",
-            "Leave out --cxx-abi; docs/export.md says which builds have both.",
+            "Leave out --cxx-abi; docs/pytorch.md says which builds have both.",
         )
 
 

@@ -18,6 +18,8 @@ from rocforge.toolchain.process import Log, redact
 if TYPE_CHECKING:
     from rattler import PrefixRecord
 
+PATCHELF = "patchelf=0.17"
+
 
 class UnsolvableError(MachineError):
     """The channels were read, and no set of their packages meets the request."""
@@ -42,15 +44,17 @@ def create_environment(
     settings: Settings,
     *,
     glibc: str | None = None,
+    as_if_in: str | None = None,
 ) -> list[PrefixRecord]:
     """Install `specs` from `channels` alone, in strict priority, and return what was installed.
 
     The name "conda-forge" stands for `settings.conda_forge`. `glibc` is the version to solve
     for when the environment will run in a build root rather than on this machine.
+    `as_if_in` is the folder to write into files that name their prefix, in place of `prefix`.
     """
     from rattler import PrefixRecord
 
-    _install(prefix, specs, channels, settings, glibc)
+    _install(prefix, specs, channels, settings, glibc, as_if_in)
     return [PrefixRecord.from_path(path) for path in sorted(prefix.glob("conda-meta/*.json"))]
 
 
@@ -69,6 +73,7 @@ def _install(
     channels: Sequence[str | Path],
     settings: Settings,
     glibc: str | None,
+    as_if_in: str | None = None,
 ) -> None:
     log = Log.start(f"conda-{cache.digest(str(prefix or specs))}", settings)
     with tempfile.TemporaryDirectory(prefix="rocforge-") as folder:
@@ -78,6 +83,7 @@ def _install(
             "specs": list(specs),
             "channels": [_location(channel, settings) for channel in channels],
             "glibc": glibc,
+            "as_if_in": as_if_in,
             "cache": str(settings.cache),
             "conflict": str(conflict),
         }

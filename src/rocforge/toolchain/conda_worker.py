@@ -31,7 +31,12 @@ async def _create(request: dict[str, Any]) -> None:
         return
     print(*(record.url for record in records), sep="\n", flush=True)
     await rattler.install(
-        records, request["prefix"], cache_dir=cache / "pkgs", client=client, show_progress=False
+        records,
+        request["prefix"],
+        cache_dir=cache / "pkgs",
+        client=client,
+        show_progress=False,
+        alternative_target_prefix=request["as_if_in"],
     )
 
 

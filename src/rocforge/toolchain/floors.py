@@ -40,7 +40,7 @@ def floors(binaries: Iterable[Elf]) -> dict[str, str]:
     if not linked:
         return {}
 
-    found = {"__glibc": _glibc(set().union(*linked.values()))}
+    found = {"__glibc": glibc_floor(set().union(*linked.values()))}
     if "libstdc++.so.6" in linked:
         found["libstdcxx"] = _libstdcxx(linked["libstdc++.so.6"])
     if "libgcc_s.so.1" in linked:
@@ -56,7 +56,7 @@ def with_floors(requirements: Iterable[str], measured: dict[str, str]) -> list[s
     return sorted(others | set(measured.values()))
 
 
-def _glibc(names: set[str]) -> Version:
+def glibc_floor(names: set[str]) -> Version:
     packed_relocations = (2, 36) if "GLIBC_ABI_DT_RELR" in names else ()
     return max(OLDEST_GLIBC, packed_relocations, highest_version(names, "GLIBC") or ())
 

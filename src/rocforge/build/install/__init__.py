@@ -16,12 +16,11 @@ from rocforge.errors import InputError, MachineError
 from rocforge.progress import Progress
 from rocforge.releases.model import Supplier
 from rocforge.settings import Settings
-from rocforge.toolchain.conda import UnsolvableError, create_environment, tool_environment
+from rocforge.toolchain.conda import PATCHELF, UnsolvableError, create_environment, tool_environment
 from rocforge.toolchain.download import fetch
 from rocforge.toolchain.host import host_glibc
 from rocforge.toolchain.sandbox import HostSandbox, Sandbox
 
-_PATCHELF = "patchelf=0.17"
 _FROM_OUR_CHANNEL = ("rocforge-", "rocm-")
 
 
@@ -39,7 +38,7 @@ def install(location: str, prefix: Path, settings: Settings, progress: Progress)
             ours = _install_needs(built, rocm, channel, environment, glibc, settings)
             unpacked.mkdir()
             unpack(built.path, unpacked)
-        patchelf = tool_environment([_PATCHELF], settings, progress) / "bin/patchelf"
+        patchelf = tool_environment([PATCHELF], settings, progress) / "bin/patchelf"
         with swapping(home, progress) as draft:
             bundle(unpacked, environment, ours, rocm, draft, patchelf)
             with progress.step("Linking and running a program through MAGMA_HOME"):

@@ -23,16 +23,16 @@ _NO_SUCH_REVISION = '"' + "0" * 32 + '"'
 
 class IndexedStore:
     def __init__(self, blobs: Blobs, progress: Progress) -> None:
-        self._blobs = blobs
+        self.blobs = blobs
         self._progress = progress
 
     def address(self, section: Section) -> str:
-        return "/".join((self._blobs.address, *section.parts))
+        return "/".join((self.blobs.address, *section.parts))
 
     def per_release(self) -> bool | None:
-        origin = f"{self._blobs.address}/{LAYOUT}"
-        if not (blob := self._blobs.read(LAYOUT)):
-            return False if self._blobs.read(_key(Section(), NOARCH, REPODATA)) else None
+        origin = f"{self.blobs.address}/{LAYOUT}"
+        if not (blob := self.blobs.read(LAYOUT)):
+            return False if self.blobs.read(_key(Section(), NOARCH, REPODATA)) else None
         try:
             layout = json.loads(blob.content)
             check_format(layout, origin)
@@ -45,73 +45,83 @@ class IndexedStore:
     def sections(self) -> list[Section]:
         found = []
         for label in (STABLE, NIGHTLY):
-            for name in sorted(self._blobs.children(_key(Section(label)))):
+            for name in sorted(self.blobs.children(_key(Section(label)))):
                 section = Section(label) if name == SUBDIR else Section.of_release(label, name)
                 found += [section] if section else []
         return found
 
     def read(self, section: Section) -> Index:
         key = _key(section, SUBDIR, REPODATA)
-        if not (blob := self._blobs.read(key)):
+        if not (blob := self.blobs.read(key)):
             return Index(section)
-        origin = f"{self._blobs.address}/{key}"
+        origin = f"{self.blobs.address}/{key}"
         return Index.from_repodata(section, blob.content, blob.revision, origin)
 
     def download(self, index: Index, name: str, folder: Path) -> Path:
         key, package = _key(index.section, SUBDIR, name), folder / name
-        self._blobs.save(key, package, index.records[name].get("sha256"))
-        if report := self._blobs.read(key + SUFFIX):
+        self.blobs.save(key, package, index.records[name].get("sha256"))
+        if report := self.blobs.read(key + SUFFIX):
             write_atomically(report_path(package), report.content)
         return package
 
     def prepare(self, per_release: bool) -> None:
         layout = json.dumps({"format": FORMAT, "per_release": per_release}).encode() + b"\n"
-        if not self._blobs.write(LAYOUT, layout, None) and self.per_release() != per_release:
+        if not self.blobs.write(LAYOUT, layout, None) and self.per_release() != per_release:
             raise PublishError(
-                f"{self._blobs.address} has just been given the other layout.", "Run it again."
+                f"{self.blobs.address} has just been given the other layout.", "Run it again."
             )
-        if self._blobs.write(LAYOUT, layout, _NO_SUCH_REVISION):
+        if self.blobs.write(LAYOUT, layout, _NO_SUCH_REVISION):
             raise PublishError(
-                f"{self._blobs.address} ignores conditional writes, so publishers could lose "
+                f"{self.blobs.address} ignores conditional writes, so publishers could lose "
                 "each other's packages.",
                 "Upgrade the server, or publish to a folder and copy that.",
             )
 
     def upload(self, section: Section, package: Path, record: Record) -> None:
         key = _key(section, SUBDIR, package.name)
-        if self._blobs.create(key, package, record["sha256"]) != record["sha256"]:
+        if self.blobs.create(key, package, record["sha256"]) != record["sha256"]:
             raise name_taken(package.name, self.address(section))
         # A report that is already there is about the same bytes, and stays.
-        self._blobs.write(key + SUFFIX, report_path(package).read_bytes(), None)
+        self.blobs.write(key + SUFFIX, report_path(package).read_bytes(), None)
 
     def commit(self, before: Index, after: Index) -> bool:
         section = before.section
         # conda insists on this file. It stays empty, so the commit is a single write.
-        if not self._blobs.read(noarch := _key(section, NOARCH, REPODATA)):
-            self._blobs.write(noarch, dump_repodata(NOARCH, {}), None)
-        stored = self._blobs.children(_key(section, SUBDIR))
+        if not self.blobs.read(noarch := _key(section, NOARCH, REPODATA)):
+            self.blobs.write(noarch, dump_repodata(NOARCH, {}), None)
+        stored = self.blobs.children(_key(section, SUBDIR))
         for name in stored.intersection(VARIANTS):
-            self._blobs.delete(_key(section, SUBDIR, name))
+            self.blobs.delete(_key(section, SUBDIR, name))
         key, content = _key(section, SUBDIR, REPODATA), after.to_repodata()
         # When only the answer to a write is lost, the retry is refused because of our own work.
-        if not self._blobs.write(key, content, before.revision) and self.read(section) != after:
+        if not self.blobs.write(key, content, before.revision) and self.read(section) != after:
             return False
         for name in stored:
             if name.removesuffix(SUFFIX) in after.deleted:
-                self._blobs.delete(_key(section, SUBDIR, name))
+                self.blobs.delete(_key(section, SUBDIR, name))
         return True
 
     def update_page(self, render: Callable[[Sequence[Index]], str]) -> None:
-        """Repeat until the page matches indexes that were read after it: the last word is true."""
-        for _ in range(_PAGE_ATTEMPTS):
-            old = self._blobs.read(PAGE)
-            if old and _OUR_PAGE not in old.content:
-                self._progress.note(f"    {PAGE} is not ours and stays; delete it to get ours")
-                return
-            page = render([self.read(section) for section in self.sections()]).encode()
-            if old and old.content == page:
-                return
-            self._blobs.write(PAGE, page, old.revision if old else None)
+        def of_indexes(_: str) -> str:
+            return render([self.read(section) for section in self.sections()])
+
+        keep_current(self.blobs, PAGE, of_indexes, self._progress)
+
+
+def keep_current(blobs: Blobs, key: str, render: Callable[[str], str], progress: Progress) -> None:
+    """Write a page until it matches what was read after it, so that the last word is true.
+
+    `render` is given the page as it stands.
+    """
+    for _ in range(_PAGE_ATTEMPTS):
+        old = blobs.read(key)
+        if old and _OUR_PAGE not in old.content:
+            progress.note(f"    {key} is not ours and stays; delete it to get ours")
+            return
+        page = render(old.content.decode(errors="replace") if old else "").encode()
+        if old and old.content == page:
+            return
+        blobs.write(key, page, old.revision if old else None)
 
 
 def _key(section: Section, *names: str) -> str:

@@ -25,23 +25,39 @@ def checks(room: CleanRoom, targets: Sequence[GpuTarget]) -> Iterator[Outcome]:
     )
     paths = [room.prefix / name for name in sorted(names) if _LIBRARY.fullmatch(name)]
     libraries = [path for path in paths if not path.is_symlink() and is_elf(path)]
+    return of_files(room, libraries, targets)
+
+
+def of_files(
+    room: CleanRoom,
+    libraries: Sequence[Path],
+    targets: Sequence[GpuTarget],
+    from_outside: Sequence[str] = (),
+) -> Iterator[Outcome]:
     if libraries:
-        yield from load(room, [path for path in libraries if path.name != _NEEDS_PYTHON])
+        loadable = [path for path in libraries if path.name != _NEEDS_PYTHON]
+        yield from load(room, loadable, from_outside)
     for target in targets:
         yield _gpu_code(libraries, target)
 
 
-def load(room: CleanRoom, libraries: Sequence[Path]) -> Iterator[Outcome]:
-    """Each in a process of its own, where none can lean on what another has loaded."""
+def load(
+    room: CleanRoom, libraries: Sequence[Path], from_outside: Sequence[str] = ()
+) -> Iterator[Outcome]:
+    """Each in a process of its own, where none can lean on what another has loaded.
+
+    `from_outside` are the sonames that the system may provide, besides glibc's.
+    """
     loader = room.compile(DATA / "recipes/rocm/load.c", "-ldl")
     for library in libraries:
         for path in map(Path, re.findall(r"^loaded (.+)", room.run(loader, library), re.MULTILINE)):
-            is_glibc = path.name in GLIBC or _GLIBC_FILES.fullmatch(path.name)
-            if not is_glibc and not path.resolve().is_relative_to(room.prefix.resolve()):
+            may = path.name.startswith((*GLIBC, *from_outside)) or _GLIBC_FILES.fullmatch(path.name)
+            if not may and not path.resolve().is_relative_to(room.prefix.resolve()):
                 yield Outcome("load", "failed", f"{library.name} loaded {path} from outside")
                 return
+    outside = ", ".join(["glibc", *from_outside])
     yield Outcome(
-        "load", "passed", f"{len(libraries)} libraries with RTLD_NOW, only glibc from outside"
+        "load", "passed", f"{len(libraries)} libraries with RTLD_NOW, only {outside} from outside"
     )
 
 

@@ -35,7 +35,7 @@ def checks(room: CleanRoom, subject: Subject) -> Iterator[Outcome]:
     gpu = choose_gpu(check, build["gpus"], subject.targets)
     if isinstance(gpu, Outcome):
         yield gpu
-    elif _miopen_needs_a_compiler(room.prefix):
+    elif any(map(_miopen_needs_a_compiler, (room.prefix, Path(build["folder"])))):
         answer = ask(room, "gpu", str(gpu), "without-miopen")
         yield _within(f"{check}, with MIOpen switched off", answer, _IN_FLOATS)
     else:
@@ -98,9 +98,21 @@ def _cxx_program(room: CleanRoom, libtorch: Path, *flags: str) -> Outcome:
         *("-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
         compiler="g++",
     )
+    return _gradient("C++ program", room, program)
+
+
+def cmake_project(room: CleanRoom, libtorch: Path, cmake: Path) -> Outcome:
+    _carry(room, "gradient.cpp")
+    _carry(room, "gradient.cmake").rename(room.folder / "CMakeLists.txt")
+    room.run(cmake, "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={libtorch}", launched=False)
+    room.run(cmake, "--build", "build", launched=False)
+    return _gradient("CMake project", room, room.folder / "build/gradient")
+
+
+def _gradient(check: str, room: CleanRoom, program: Path) -> Outcome:
     has_hip, *gradient = room.run(program).split() or ["0"]
     detail = f"{'with' if has_hip == '1' else 'without'} HIP, d/dx x² = {', '.join(gradient)}"
-    return _outcome("C++ program", has_hip == "1" and gradient == ["2", "4", "6"], detail)
+    return _outcome(check, has_hip == "1" and gradient == ["2", "4", "6"], detail)
 
 
 def _own_tests(room: CleanRoom, folder: Path) -> Outcome:

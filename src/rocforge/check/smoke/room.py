@@ -129,10 +129,14 @@ def clean_room(
 
 
 def clean_system(
-    supplier: Supplier, system: System, settings: Settings, progress: Progress
+    supplier: Supplier,
+    system: System,
+    settings: Settings,
+    progress: Progress,
+    packages: Sequence[str] = (),
 ) -> tuple[Sandbox, str | None]:
     """A root with no ROCm, and its glibc. `local` must do without one, so it gets this machine."""
     if supplier is Supplier.LOCAL:
         return HostSandbox(), None
-    root = ensure_root(root_spec(system, _ROOT_PACKAGES), settings, progress)
+    root = ensure_root(root_spec(system, [*_ROOT_PACKAGES, *packages]), settings, progress)
     return Bubblewrap(root.path), root.packages["libc6"].version.partition("-")[0]

@@ -1,10 +1,9 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rocforge.cli.channels import CHANNEL_HELP, AllowQuick, DryRun, change_channel
+from rocforge.cli.channels import CHANNEL_HELP, AllowQuick, DryRun, open_transaction, show
 from rocforge.cli.output import JsonFlag
 
 
@@ -21,15 +20,20 @@ def command(
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add proven packages to a channel."""
+    """Add proven packages, wheels and libtorch archives to a channel."""
+    from rocforge.channel import exports
     from rocforge.channel.index import parse_label
     from rocforge.channel.publish import publish
 
-    operation = partial(
-        publish,
-        paths=packages,
-        label=parse_label(label) if label else None,
-        per_release=per_release,
-        allow_quick=allow_quick,
-    )
-    change_channel(to, operation, dry_run=dry_run, as_json=as_json)
+    label = parse_label(label) if label else None
+    transaction = open_transaction(to, dry_run=dry_run)
+    paths, files = exports.split(packages)
+    uploads = exports.admit(transaction.store, files, label, allow_quick)
+    updates = []
+    if paths or not files:
+        updates = publish(
+            transaction, paths, label=label, per_release=per_release, allow_quick=allow_quick
+        )
+    if not dry_run:
+        exports.publish(transaction.store, uploads, transaction.progress)
+    show(transaction, updates, uploads, as_json=as_json)

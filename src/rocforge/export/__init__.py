@@ -1,0 +1,1 @@
+"""Wheels and libtorch archives, made from the conda packages of a finished build."""

@@ -1,0 +1,37 @@
+"""One export in the making, and what its name is made of."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rocforge import __version__
+from rocforge.build.built import Built
+from rocforge.build.mutexes import widest_first
+from rocforge.export.bundle import Bundle
+from rocforge.releases.model import CxxAbi, Profile
+from rocforge.releases.plan import TargetSet
+from rocforge.releases.targets import set_label
+from rocforge.toolchain import cache
+
+
+@dataclass(frozen=True)
+class Export:
+    built: Built
+    targets: TargetSet
+    bundle: Bundle
+    patchelf: Path
+
+    @property
+    def version(self) -> str:
+        return f"{self.built.subject.version}+rocm{self.built.subject.rocm.release}"
+
+    @property
+    def build_tag(self) -> str:
+        """Like 100_gfx90a_gfx1100_h1a2b3c4d. pip takes the highest number, as conda does."""
+        packages = sorted(package.sha256 for package in self.bundle.packages.values())
+        asked = self.built.number - widest_first(tuple(self.built.subject.targets))
+        words = [str(asked + widest_first(self.targets)), set_label(self.targets)]
+        if self.built.cxx_abi is CxxAbi.PRE_CXX11:
+            words.append("precxx11")
+        if self.built.profile is Profile.QUICK:
+            words.append("quick")
+        return "_".join([*words, f"h{cache.digest(__version__, packages)[:8]}"])

@@ -1,0 +1,39 @@
+"""The platform tag: the oldest glibc whose distributions can load every binary."""
+
+from collections.abc import Iterable
+
+from rocforge.binary.elf import Elf, highest_version
+from rocforge.export.bundle import FROM_THE_SYSTEM
+from rocforge.toolchain.floors import Version, glibc_floor
+
+# An installer looks only at glibc, so the tag must also vouch for GCC's libraries. For each glibc,
+# the newest symbol version that its distributions all have, according to auditwheel's policies.
+# The rows past 2.39 are those of the GCC that was current when that glibc came out.
+_PROMISED: dict[Version, dict[str, Version]] = {
+    (2, 17): {"GLIBCXX": (3, 4, 19), "CXXABI": (1, 3, 7), "GCC": (4, 8, 0)},
+    (2, 24): {"GLIBCXX": (3, 4, 22), "CXXABI": (1, 3, 10), "GCC": (4, 8, 0)},
+    (2, 27): {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)},
+    (2, 31): {"GLIBCXX": (3, 4, 28), "CXXABI": (1, 3, 12), "GCC": (7, 0, 0)},
+    (2, 34): {"GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (7, 0, 0)},
+    (2, 35): {"GLIBCXX": (3, 4, 30), "CXXABI": (1, 3, 13), "GCC": (12, 0, 0)},
+    (2, 39): {"GLIBCXX": (3, 4, 33), "CXXABI": (1, 3, 15), "GCC": (14, 0, 0)},
+    (2, 42): {"GLIBCXX": (3, 4, 34), "CXXABI": (1, 3, 15), "GCC": (15, 0, 0)},
+    (2, 43): {"GLIBCXX": (3, 4, 35), "CXXABI": (1, 3, 17), "GCC": (16, 0, 0)},
+}
+
+
+def oldest_glibc(binaries: Iterable[Elf]) -> Version | None:
+    """None if they need a GCC that no known glibc vouches for."""
+    needs = [
+        (file, name) for elf in binaries for file, v in elf.version_needs.items() for name in v
+    ]
+    of_gcc = [name for file, name in needs if file in FROM_THE_SYSTEM]
+    for glibc, promised in _PROMISED.items():
+        if all((highest_version(of_gcc, series) or ()) <= promised[series] for series in promised):
+            return max(glibc, glibc_floor({name for _, name in needs})[:2])
+    return None
+
+
+def platform_tag(binaries: Iterable[Elf]) -> str:
+    glibc = oldest_glibc(binaries)
+    return f"manylinux_{glibc[0]}_{glibc[1]}_x86_64" if glibc else "linux_x86_64"
