@@ -46,8 +46,9 @@ class Options:
             facts = merge(facts, facts["torch_unbundled"] | {"torch_settings": {"UNBUNDLE": "1"}})
         has_rccl = "rccl" in kit.inventory.parts["pytorch"].needs
         facts = merge(facts, _WITH_RCCL if has_rccl else _WITHOUT_RCCL)
-        if kit.plan.request.cxx_abi is CxxAbi.PRE_CXX11:
-            facts = merge(facts, {"torch_settings": {"_GLIBCXX_USE_CXX11_ABI": "0"}})
+        if CxxAbi.PRE_CXX11 in facts["cxx_abis"]:
+            is_new = kit.plan.request.cxx_abi is CxxAbi.CXX11
+            facts = merge(facts, {"torch_settings": {"_GLIBCXX_USE_CXX11_ABI": str(int(is_new))}})
         return cls(_version(kit), merge(facts, _PROFILES[kit.plan.request.profile]))
 
     @property
