@@ -65,7 +65,7 @@ def test_all_that_is_lacking_is_named_at_once(preflight):
 
 def test_a_missing_python_is_not_blamed_on_its_packages(preflight):
     assert preflight(packages=["python"]).endswith(
-        "no Python 3.13. Choose another with PYTHON_VERSION."
+        "no Python 3.12. Choose another with PYTHON_VERSION."
     )
 
 

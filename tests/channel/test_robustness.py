@@ -80,7 +80,7 @@ def test_two_publishers_at_once_lose_nothing(channel, package, settings, tmp_pat
     everything = {mutex.name} | {path.name for batch in batches for path in batch}
     specs = [name.partition("-")[0] for name in everything]
     assert conda_install(tmp_path / "user", [channel.url], specs, settings) == everything
-    page = open_store(channel.location)._blobs.read("index.html").content.decode()
+    page = open_store(channel.location).blobs.read("index.html").content.decode()
     assert all(name in page for name in everything)
 
 

@@ -18,7 +18,7 @@ COMMAND = "conda install -c ours -c conda-forge pytorch-rocm"
 
 @pytest.fixture
 def doctor(tmp_path):
-    def run(*versions, prefix=None, glibc=(2, 41), compute_units=None, **environment):
+    def run(*versions, prefix=None, glibc=(2, 43), compute_units=None, **environment):
         sysfs = tmp_path / "sys"
         if not sysfs.exists():
             make_sysfs(sysfs, *versions, compute_units=compute_units)
@@ -124,7 +124,7 @@ def test_the_audits_other_faults_are_passed_on(doctor, stack):
 
 
 @pytest.mark.parametrize(
-    ("glibc", "severities"), [((2, 41), []), ((2, 35), ["warning"]), ((2, 12), ["error"])]
+    ("glibc", "severities"), [((2, 43), []), ((2, 35), ["warning"]), ((2, 12), ["error"])]
 )
 def test_glibc_is_compared_with_the_releases(doctor, glibc, severities):
     assert [finding.severity for finding in doctor(90010, glibc=glibc).findings] == severities
