@@ -45,10 +45,11 @@ export USE_ROCM=1 USE_MAGMA=1 USE_CUDA=0 USE_XPU=0 USE_MPI=0 USE_NUMA=0 BUILD_TE
 if [[ ! -e $ROCM_PATH/include/rocm-core/rocm_version.h && ! -d $ROCM_PATH/.info ]]; then
   IFS=. read -r major minor patch <<<"$ROCM_VERSION"
   export ROCM_INCLUDE_DIRS=$SRC_DIR/rocm-include
-  mkdir -p "$ROCM_INCLUDE_DIRS/rocm-core"
-  ln -sfn "$ROCM_PATH/include/hip" "$ROCM_INCLUDE_DIRS/hip"
-  printf '#define ROCM_VERSION_%s %s\n' MAJOR "$major" MINOR "$minor" PATCH "$patch" \
-    >"$ROCM_INCLUDE_DIRS/rocm-core/rocm_version.h"
+  mkdir -p "$ROCM_INCLUDE_DIRS" "$SRC_DIR/rocm-core"
+  printf '#define ROCM_%s %s\n' VERSION_MAJOR "$major" VERSION_MINOR "$minor" \
+    VERSION_PATCH "$patch" BUILD_INFO "\"$ROCM_VERSION\"" >"$SRC_DIR/rocm-core/rocm_version.h"
+  # CMake looks in this folder, and the compiler in the source's own.
+  ln -sfn "$ROCM_PATH/include/hip" "$SRC_DIR/rocm-core" -t "$ROCM_INCLUDE_DIRS"
 fi
 for folder in "$ROCM_PATH"/lib/*/cmake/hip; do
   [[ ! -d $folder ]] || export CMAKE_MODULE_PATH=$folder
