@@ -2,6 +2,12 @@
 # Stands between the build system and ccache.
 set -euo pipefail
 
+# HIP's flags reach the few C files too. GCC only warns of a C++ standard there; clang refuses it.
+if [[ ${!#} == *.c ]]; then
+  mapfile -d '' words < <(printf '%s\0' "$@" | grep -zv '^-std=c++')
+  set -- "${words[@]}"
+fi
+
 set -- "$@" -isystem "$PREFIX/include"
 # CMake's own trial compiles run in other folders.
 [[ -L host ]] || exec "$@"

@@ -91,6 +91,14 @@ def test_ccache_sees_one_command_wherever_the_build_is(tmp_path):
     assert seen == {b"clang -Ihost/include/eigen3 -O3 -isystem host/include -O0\n"}
 
 
+@pytest.mark.parametrize(("source", "keeps_it"), [("a b.c", False), ("a b.cpp", True)])
+def test_a_c_file_is_given_no_cxx_standard(tmp_path, source, keeps_it):
+    command = ["bash", RECIPE / "launcher.sh", "printf", "%s|", "-std=c++17", "-std=gnu11", source]
+    variables = {"PATH": os.environ["PATH"], "PREFIX": "/p"}
+    words = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True).split("|")
+    assert words[:-3] == [*["-std=c++17"] * keeps_it, "-std=gnu11", source]
+
+
 @pytest.mark.parametrize(("megabytes", "jobs"), [(1, "7"), (10**9, "1")])
 def test_jobs_fit_into_memory(megabytes, jobs):
     command = ["bash", "-euc", 'source "$0"; echo $MAX_JOBS', RECIPE / "jobs.sh"]
