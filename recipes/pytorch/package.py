@@ -31,7 +31,10 @@ EXPECTTEST = Path("/usr/lib/python3/dist-packages/expecttest")
 def package_libtorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:
     built = source / "torch"
     order = replace(order, library_dirs=[str(built / "lib"), *order.library_dirs])
-    selection = select(order, Tree(Path(os.environ["ROCM_PATH"])))
+    rocm = Tree(Path(os.environ["ROCM_PATH"]))
+    # The bindings are pytorch's, but the private libraries that they link lie with the others.
+    with_bindings = select(replace(order, optional=[*order.optional, "libtorch_python.so"]), rocm)
+    selection = replace(with_bindings, libraries=select(order, rocm).libraries)
     kept = os.environ.get("KEEP_TARGETS")
     assemble(selection, order.component, prefix, parse_targets(kept) if kept else None, patchelf)
     if selection.private:

@@ -29,7 +29,8 @@ def prefix(settings, tmp_path_factory):
     for name in load_table().components["pytorch"].libraries:
         if not (torch / "lib" / name).exists():
             make_library(torch / "lib" / name)
-    bindings = make_library(torch / "lib/libtorch_python.so", needs=[cpu, onnx])
+    roctx = make_library(folder / "rocm/lib/libroctx64.so.4")
+    bindings = make_library(torch / "lib/libtorch_python.so", needs=[cpu, onnx, roctx])
     source = "extern int onnx; int ask(void) { return onnx; }"
     make_library(torch / "_C.so", source=source, needs=[bindings])
     for name in ("ATen", "c10", "caffe2", "torch", "fmt"):
