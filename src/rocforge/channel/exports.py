@@ -73,7 +73,7 @@ def admit(
             refuse_leaks(path)
     if problems:
         raise refusal(
-            problems, "Export them again with `rocforge export`, or name only the others."
+            problems, "Mend that, or name only the others."
         )
     return list(uploads.values())
 
