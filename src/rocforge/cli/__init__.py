@@ -74,7 +74,8 @@ def _options(
 
 
 def _explain(error: OSError) -> MachineError:
-    cause = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."
+    path = error.filename2 or error.filename  # of a copy, the destination
+    cause = f"{error.strerror or error}{f': {path}' if path else ''}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return MachineError(cause, "Free some space (see `rocforge cache`) and run it again.")
     return MachineError(cause, "Mend that and run it again; --debug shows where it happened.")
