@@ -11,6 +11,7 @@ from rocforge.binary.bundles import read_bundles
 from rocforge.binary.elf import read_elf
 from rocforge.check.report import Outcome, read_report
 from rocforge.check.smoke import pytorch
+from rocforge.export import interpreter
 from support.standin_pytorch import PYTHON, standin_pytorch
 
 pytestmark = pytest.mark.real
@@ -81,6 +82,11 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
     assert "libopenblas.so.0" in read_elf(extracted(wheel, "torch/lib/libtorch_python.so")).needed
     record = extracted(wheel, "torch-2.6.0+rocm6.4.dist-info/RECORD").read_text().splitlines()
     assert {line.partition(",")[0] for line in record} == names_in(wheel)
+
+
+def test_a_system_without_that_python_tests_the_wheel_in_conda_forge_s(export, monkeypatch):
+    monkeypatch.setattr(interpreter, "SYSTEM_PATH", "/nowhere")
+    assert details(export("wheel"))["pip install"] == f"into conda-forge's Python {PYTHON}"
 
 
 def test_cmake_finds_links_and_runs_libtorch(export):

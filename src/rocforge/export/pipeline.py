@@ -28,7 +28,7 @@ from rocforge.toolchain.conda import (
     tool_environment,
 )
 
-# The others are MKL, which opens its kernels by name at run time, or lack LAPACK.
+# Not MKL, which opens its kernels by name at run time, where no closure would find them.
 _BLAS = "libblas * *openblas"
 # Nothing in the environment is run, so it can be solved for a machine that has any glibc.
 _ANY_GLIBC = "2.99"
