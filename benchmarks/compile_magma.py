@@ -1,10 +1,12 @@
 """Upstream's CMake build of MAGMA beside ours, from cold, and whether they give the same code.
 
     python benchmarks/compile_magma.py [--rocm 5.7] [--arch LIST] [--every 20 | --whole]
+                                       [--rounds 3]
 
 Both get the same sources, hipcc, code generation flags, targets, Ninja and cores, and both are
 timed from configuring to linking. The sample is every Nth file with the files ranked by cost, so
-it has the slow, the quick and the kernel-less in their true shares.
+it has the slow, the quick and the kernel-less in their true shares. The two take turns, and
+each one's quickest round counts, because a virtual machine's speed drifts from minute to minute.
 """
 
 import argparse
@@ -46,6 +48,7 @@ cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DMAGMA_ENABLE_HIP=ON -D
   -DLAPACK_LIBRARIES="-L$PREFIX/lib;-llapack;-lblas"
 cmake --build build --target magma --parallel "$CPU_COUNT"
 """
+SCRIPTS = {"upstream": UPSTREAM, "rocforge": 'bash "$RECIPE_DIR/build.sh"'}
 _SOURCE_LIST = re.compile(r"(set\( libmagma_all\s)(.*?)(\))", re.DOTALL)
 
 
@@ -110,6 +113,7 @@ def main() -> int:
     parser.add_argument("--arch", default="gfx90a")
     parser.add_argument("--every", type=int, default=20, help="compile every Nth file")
     parser.add_argument("--whole", action="store_const", const=1, dest="every")
+    parser.add_argument("--rounds", type=int, default=3, help="build each side this many times")
     options = parser.parse_args()
 
     settings, progress = Settings.from_environment(), Progress()
@@ -139,22 +143,23 @@ def main() -> int:
             "PREFIX": str(work / "prefix"),
             "PKG_NAME": name,
             "CPU_COUNT": str(len(os.sched_getaffinity(0))),
-            "CCACHE_DIR": str(work / "empty-ccache"),
         }
-        times, libraries = {}, {}
-        for side, script in (("upstream", UPSTREAM), ("rocforge", 'bash "$RECIPE_DIR/build.sh"')):
+        rounds, libraries = {side: [] for side in SCRIPTS}, {}
+        for side, script in list(SCRIPTS.items()) * options.rounds:
+            shutil.rmtree(work / side, ignore_errors=True)
             source = shutil.copytree(tree, work / side, symlinks=True)
             command = supply.sandbox.wrap(
                 ["bash", "-ec", f"{script}\ntimes"],
-                env=variables | {"SRC_DIR": str(source)},
+                env=variables | {"SRC_DIR": str(source), "CCACHE_DIR": str(source / "ccache")},
                 cwd=source,
                 writable=[work],
                 readable=[tools],
             )
             with progress.step(f"Building {len(sample)} files as {side} does"):
-                times[side] = timed(command, work / f"{side}.log")
+                rounds[side].append(timed(command, work / f"{side}.log"))
             libraries[side] = source / "build/lib/libmagma.so"
 
+        times = {side: min(measured) for side, measured in rounds.items()}
         rows = [(side, f"{wall:.0f}", f"{cpu:.0f}") for side, (wall, cpu) in times.items()]
         ratios = (f"{theirs / ours:.2f}" for theirs, ours in zip(*times.values(), strict=True))
         print_table(("build", "seconds", "CPU seconds"), [*rows, ("ratio", *ratios)])

@@ -28,12 +28,18 @@ fi
 mkdir -p rocm-core/.info
 echo "$ROCM_VERSION" >rocm-core/.info/version
 
-# HIP's CMake files would otherwise build for whichever GPUs this machine has.
+# HIP's CMake files, and each call of hipcc, would otherwise look for this machine's GPUs.
+export HCC_AMDGPU_TARGET=$GPU_TARGETS
 targets=${GPU_TARGETS//,/;}
 unset GPU_TARGETS
 
+# Most of what a compiler does for a kernel is to allocate and free small blocks.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096
+GLIBC_TUNABLES+=:glibc.malloc.top_pad=$((64 << 20)):glibc.malloc.mmap_threshold=$((32 << 20))
+
+# CMake's trial programs have no kernels, so they need not be compiled as HIP.
 # OpenMP is off, as in PyTorch's own builds: clang's runtime would meet GCC's in one process.
-cmake -S . -B build -G Ninja \
+HIP_COMPILE_CXX_AS_HIP=0 cmake -S . -B build -G Ninja \
   -DCMAKE_PROJECT_INCLUDE="$RECIPE_DIR/tune.cmake" \
   -DCMAKE_BUILD_TYPE=Release \
   -DCMAKE_C_COMPILER=gcc \
@@ -48,6 +54,7 @@ cmake -S . -B build -G Ninja \
   -DAMDGPU_TARGETS="$targets" \
   -DLAPACK_LIBRARIES="-L$PREFIX/lib;-llapack;-lblas" \
   -DMAGMA_ENABLE_HIP=ON \
+  -DMAGMA_HOST_COMPILER="$(host_compiler)" \
   -DMAGMA_KERNEL_FLAGS=--gpu-max-threads-per-block=256 \
   -DMAGMA_TARGET_FLAG="$TARGET_FLAG" \
   -DROCM_CORE:PATH="$SRC_DIR/rocm-core" \

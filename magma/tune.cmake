@@ -6,6 +6,7 @@
 # slowest files start first.
 include_guard(GLOBAL)
 
+set(MAGMA_HOST_COMPILER "" CACHE FILEPATH "What ccache runs for files without kernels")
 set(MAGMA_KERNEL_FLAGS "" CACHE STRING "Code generation flags for files with kernels")
 set(MAGMA_TARGET_FLAG "--offload-arch=" CACHE STRING "How hipcc is told of a GPU")
 set(MAGMA_TUNE_DIR "${CMAKE_CURRENT_LIST_DIR}")
@@ -98,7 +99,9 @@ function(magma_tune)
   magma_slowest_first(kernel_sources)
 
   add_library(magma_host OBJECT ${host_sources})
-  set_target_properties(magma_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(magma_host PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_COMPILER_LAUNCHER "env;CCACHE_COMPILER=${MAGMA_HOST_COMPILER};ccache")
   target_compile_options(magma_host PRIVATE "SHELL:-x c++")
   target_link_libraries(magma_host PRIVATE hip::host roc::hipblas roc::hipsparse)
 

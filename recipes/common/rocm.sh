@@ -50,6 +50,20 @@ use_ccache() {
   export CCACHE_PREFIX="$BASH $RECIPE_DIR/retry.sh"
 }
 
+# hipcc takes several times as long to start as clang takes over a file without kernels. Prints the
+# clang behind it if that compiles plain C++ in exactly the same way, and else hipcc.
+host_compiler() {
+  local probe=(-### -x c++ -std=c++14 -O3 -c /dev/null) said clang front_end
+  said=$(HIPCC_VERBOSE=1 "$HIPCC" "${probe[@]}" 2>&1) || true
+  clang=$(sed -nE 's/^hipcc-cmd: *"?([^" ]+).*/\1/p' <<<"$said")
+  if [[ -x $clang ]] && front_end=$(grep -F '"-cc1"' <<<"$said") &&
+    [[ $("$clang" "${probe[@]}" 2>&1 | grep -F '"-cc1"') == "$front_end" ]]; then
+    echo "$clang"
+  else
+    echo "$HIPCC"
+  fi
+}
+
 export ROCM_PATH=${ROCM_PATH:-/opt/rocm}
 [[ -d $ROCM_PATH ]] || fail "There is no $ROCM_PATH. Set ROCM_PATH to ROCm ${ROCM_VERSION%.*}."
 release=$(installed_release)

@@ -72,9 +72,7 @@ def admit(
         if upload.is_new:
             refuse_leaks(path)
     if problems:
-        raise refusal(
-            problems, "Mend that, or name only the others."
-        )
+        raise refusal(problems, "Mend that, or name only the others.")
     return list(uploads.values())
 
 
