@@ -90,9 +90,11 @@ def kernels(library: Path) -> Counter:
 
 
 def exported(library: Path) -> Counter:
+    """Without the marker that newer clangs name after each HIP file's path and command line."""
     with library.open("rb") as stream:
         symbols = ELFFile(stream).get_section_by_name(".dynsym").iter_symbols()
-        return Counter(symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF")
+        names = [symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"]
+    return Counter(name for name in names if not name.startswith("__hip_cuid_"))
 
 
 def timed(command: list[str], log: Path) -> tuple[float, float]:
