@@ -33,7 +33,7 @@ export HCC_AMDGPU_TARGET=$GPU_TARGETS
 targets=${GPU_TARGETS//,/;}
 unset GPU_TARGETS
 
-# Most of what a compiler does for a kernel is to allocate and free small blocks.
+# With larger pools in malloc, clang compiles the slow kernels a few percent sooner.
 export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096
 GLIBC_TUNABLES+=:glibc.malloc.top_pad=$((64 << 20)):glibc.malloc.mmap_threshold=$((32 << 20))
 
