@@ -13,9 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rocforge.check.audit import audit
 from rocforge.cli.output import print_table
-from rocforge.toolchain.sandbox import Bubblewrap
+from rocforge.roots.sandbox import Bubblewrap
+from rocforge.verify.audit import audit
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.bundles import plain_bundle

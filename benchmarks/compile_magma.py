@@ -24,17 +24,17 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from rocforge.binary.bundles import read_bundles
-from rocforge.build.recipe import write_recipes
-from rocforge.build.render import render_from_table
 from rocforge.cli.output import print_table
 from rocforge.cli.request import plan_for
+from rocforge.elf.bundles import read_bundles
+from rocforge.pipeline.render import render_from_table
 from rocforge.progress import Progress
+from rocforge.recipe.recipe import write_recipes
 from rocforge.resources import DATA
 from rocforge.settings import Settings
-from rocforge.toolchain.conda import tool_environment
-from rocforge.toolchain.sources import obtain_source
-from rocforge.toolchain.suppliers import supply_rocm
+from rocforge.sources.obtain import obtain_source
+from rocforge.suppliers.provide import provide_rocm
+from rocforge.system.conda import tool_environment
 
 TOOLS = ["cmake 3.*", "ninja", "ccache", "patchelf 0.17.*", "libblas", "liblapack"]
 UPSTREAM = r"""
@@ -120,7 +120,7 @@ def main() -> int:
 
     settings, progress = Settings.from_environment(), Progress()
     plan = plan_for("magma", options.rocm, options.arch)
-    supply = supply_rocm(plan, settings, progress)
+    supply = provide_rocm(plan, settings, progress)
     tools = tool_environment(TOOLS, settings, progress)
     sources = plan.table.sources["magma"]
     archive = obtain_source("magma", plan.source_of("magma"), sources, settings, progress).path

@@ -12,14 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from rocforge.catalog.targets import set_label
 from rocforge.cli.output import print_table
 from rocforge.cli.request import plan_for
 from rocforge.progress import Progress
-from rocforge.releases.targets import set_label
 from rocforge.settings import Settings
-from rocforge.toolchain.conda import create_environment
-from rocforge.toolchain.measure import measure_inventory
-from rocforge.toolchain.suppliers import supply_rocm
+from rocforge.suppliers.measure import measure_inventory
+from rocforge.suppliers.provide import provide_rocm
+from rocforge.system.conda import create_environment
 
 
 def megabytes(root: Path, files) -> float:
@@ -36,7 +36,7 @@ def main() -> int:
 
     settings = Settings.from_environment()
     plan = plan_for("magma", options.rocm, options.arch, supplier="debian", origin=options.origin)
-    supply = supply_rocm(plan, settings, Progress())
+    supply = provide_rocm(plan, settings, Progress())
     parts = measure_inventory(plan, supply, settings).parts
     rows, counted = [], set()
     with tempfile.TemporaryDirectory(dir=settings.scratch) as prefix:

@@ -14,9 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from rocforge.check.audit import audit
 from rocforge.export.archive import files_in, write_zip
 from rocforge.progress import Progress
+from rocforge.verify.audit import audit
 
 _BLOCK, _BLOCKS = 1 << 20, 4200
 _SMALL_FILES = {

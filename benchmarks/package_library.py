@@ -15,18 +15,18 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocforge.build.builders import Builder
-from rocforge.build.kit import Kit
-from rocforge.build.seal import seal
-from rocforge.build.workspace import workspace
+from rocforge.builders.conda_build import Builder
+from rocforge.builders.normalize import normalize_archive
 from rocforge.channel.folder import add_to_folder
-from rocforge.check.audit import audit
 from rocforge.cli.output import print_table
 from rocforge.cli.request import plan_for
 from rocforge.progress import Progress
+from rocforge.recipe.context import RecipeContext
 from rocforge.settings import Settings
-from rocforge.toolchain.measure import measure_inventory
-from rocforge.toolchain.suppliers import supply_rocm
+from rocforge.suppliers.measure import measure_inventory
+from rocforge.suppliers.provide import provide_rocm
+from rocforge.system.workspace import workspace
+from rocforge.verify.audit import audit
 
 _OPT_OUTS = re.compile(
     rb'^  (binary_relocation|detect_binary_\w+|overlinking_\w+|  - "\*").*\n', re.M
@@ -48,9 +48,9 @@ def main() -> int:
 
     settings, progress = Settings.from_environment(), Progress()
     plan = plan_for("magma", options.rocm, options.arch)
-    supply = supply_rocm(plan, settings, progress)
-    kit = Kit(plan, measure_inventory(plan, supply, settings), {}, "conda-build")
-    recipe = kit.repackaged(options.component)[0]
+    supply = provide_rocm(plan, settings, progress)
+    context = RecipeContext(plan, measure_inventory(plan, supply, settings), {}, "conda-build")
+    recipe = context.repackaged(options.component)[0]
     plain = recipe.files | {"meta.yaml": _OPT_OUTS.sub(b"", recipe.files["meta.yaml"])}
 
     with workspace(settings) as place:
@@ -63,7 +63,7 @@ def main() -> int:
 
         def ours() -> Path:
             builder, package = Builder(*how), place.folder / recipe.file_name
-            seal(builder.build(recipe, channel), recipe, package, builder.jobs)
+            normalize_archive(builder.build(recipe, channel), recipe, package, builder.jobs)
             add_to_folder(channel, [package])
             if not audit([package], plan.targets, place.folder).passed:
                 sys.exit("The package failed the audit.")

@@ -14,9 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from rocforge.binary.bundles import FATBIN, read_bundles
-from rocforge.binary.image import open_image
 from rocforge.cli.output import print_table
+from rocforge.elf.bundles import FATBIN, read_bundles
+from rocforge.elf.image import open_image
 
 HEADER = ("library", "MB", "pruned MB", "over ideal", "seconds", "CPU seconds", "memory MB")
 

@@ -13,16 +13,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rocforge.binary.bundles import read_bundles
-from rocforge.binary.elf import is_elf
-from rocforge.binary.offload import code_of
-from rocforge.binary.prune import prune_library
-from rocforge.binary.relocate import relocate
-from rocforge.binary.span import open_span
+from rocforge.catalog.targets import GpuTarget
+from rocforge.elf.bundles import read_bundles
+from rocforge.elf.linkage import is_elf
+from rocforge.elf.offload import code_of
+from rocforge.elf.prune import prune_library
+from rocforge.elf.relocate import relocate
+from rocforge.elf.span import open_span
 from rocforge.progress import Progress
-from rocforge.releases.targets import GpuTarget
 from rocforge.settings import Settings
-from rocforge.toolchain.conda import tool_environment
+from rocforge.system.conda import tool_environment
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.bundle_tools import RocmTools

@@ -2,8 +2,8 @@
 
 import re
 
-from rocforge.releases.support import support_markdown
-from rocforge.releases.table import load_table
+from rocforge.catalog.support import support_markdown
+from rocforge.catalog.table import load_table
 from rocforge.resources import DATA
 
 readme = DATA / "README.md"

@@ -4,19 +4,31 @@ from hypothesis import settings as hypothesis_settings
 from rocforge.cli import main
 from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.toolchain import system
+from rocforge.system import host_tools
+
+pytest_plugins = ["fixtures.builds", "fixtures.libraries", "fixtures.machine"]
 
 SYSTEM_TOOLS = [
-    system.Requirement("g++", "g++", "gcc-c++"),
-    system.Requirement("ld.gold", "binutils-gold"),
-    system.Requirement("git", "git"),
-    system.Requirement("openssl", "openssl"),
+    host_tools.Requirement("g++", "g++", "gcc-c++"),
+    host_tools.Requirement("ld.gold", "binutils-gold"),
+    host_tools.Requirement("git", "git"),
+    host_tools.Requirement("openssl", "openssl"),
 ]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
 )
 hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +39,7 @@ def settings():
 
 @pytest.fixture(scope="session", autouse=True)
 def system_tools(settings):
-    system.require(SYSTEM_TOOLS, settings, Progress())
+    host_tools.require(SYSTEM_TOOLS, settings, Progress())
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ repack() {
   local prefix=$BUILD_PREFIX
   "$prefix/bin/python" -c 'import zstandard' 2>/dev/null || prefix=$SYS_PREFIX
   PATH=$prefix/bin:$PATH PYTHONPATH=$RECIPE_DIR/tools PYTHONDONTWRITEBYTECODE=1 \
-    python -m rocforge.repack "$@"
+    python -m rocforge.elf.repack "$@"
 }
 
 # Sets ccache up for hipcc, which is a wrapper: the compiler's identity is that of what it runs.

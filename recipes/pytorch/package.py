@@ -10,13 +10,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from rocforge.binary.elf import is_elf
-from rocforge.binary.relocate import relocate
+from rocforge.catalog.targets import parse_targets
+from rocforge.elf.linkage import is_elf
+from rocforge.elf.relocate import relocate
+from rocforge.elf.repack.assemble import assemble, copy_licences
+from rocforge.elf.repack.selection import Tree, select
+from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import RocforgeError
-from rocforge.releases.targets import parse_targets
-from rocforge.repack.assemble import assemble, copy_licences
-from rocforge.repack.order import Order
-from rocforge.repack.selection import Tree, select
 
 # Quick ones, which between them reach dtypes, NumPy, autograd and the dispatcher.
 OWN_TESTS = (
@@ -28,7 +28,7 @@ OWN_TESTS = (
 EXPECTTEST = Path("/usr/lib/python3/dist-packages/expecttest")
 
 
-def package_libtorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:
+def package_libtorch(order: RepackSpec, source: Path, prefix: Path, patchelf: Path) -> None:
     built = source / "torch"
     order = replace(order, library_dirs=[str(built / "lib"), *order.library_dirs])
     rocm = Tree(Path(os.environ["ROCM_PATH"]))
@@ -50,7 +50,7 @@ def package_libtorch(order: Order, source: Path, prefix: Path, patchelf: Path) -
     (prefix / "share/cmake/Torch/TorchConfig.cmake").write_text(config.replace("@CXX11_ABI@", abi))
 
 
-def package_pytorch(order: Order, source: Path, prefix: Path, patchelf: Path) -> None:
+def package_pytorch(order: RepackSpec, source: Path, prefix: Path, patchelf: Path) -> None:
     site = Path(os.environ["SP_DIR"])
     torch = site / "torch"
     shared = [f"lib/{name}" for name in (*order.libraries, *order.optional)]
@@ -92,7 +92,7 @@ def _replace_with_link(path: Path, target: Path) -> None:
 if __name__ == "__main__":
     try:
         {"libtorch": package_libtorch, "pytorch": package_pytorch}[sys.argv[1]](
-            Order.from_json(Path(sys.argv[2]).read_text()),
+            RepackSpec.from_json(Path(sys.argv[2]).read_text()),
             Path(os.environ["SRC_DIR"]),
             Path(os.environ["PREFIX"]),
             Path(shutil.which("patchelf") or "patchelf"),

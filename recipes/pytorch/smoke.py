@@ -1,6 +1,6 @@
 """What an installed PyTorch says and computes, as JSON: `python smoke.py build|cpu|gpu N`.
 
-rocforge.check.smoke.pytorch judges the answers. This runs in the Python under test, maybe 3.7.
+rocforge.products.pytorch.checks judges the answers. This runs in the Python under test, maybe 3.7.
 """
 
 import json

@@ -50,9 +50,9 @@ def make_seeds(corpus):
 if __name__ == "__main__":
     import atheris
 
-    with atheris.instrument_imports(include=["rocforge.check"]):
-        from rocforge.check.audit import audit
+    with atheris.instrument_imports(include=["rocforge.verify"]):
         from rocforge.errors import InputError
+        from rocforge.verify.audit import audit
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)

@@ -10,7 +10,7 @@ from pathlib import Path
 if __name__ == "__main__":
     import atheris
 
-    with atheris.instrument_imports(include=["rocforge.binary"]):
+    with atheris.instrument_imports(include=["rocforge.elf"]):
         from support.elf_fuzzing import exercise, make_seeds
 
     with tempfile.TemporaryDirectory() as name:

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
-from rocforge.releases.version import RocmVersion
-from rocforge.toolchain import cache, system
-from rocforge.toolchain.process import tethered
+from rocforge.system import cache, host_tools
+from rocforge.system.process import tethered
 from support.http_server import serve
 from support.standin_parts import content_of, share
 from support.standin_rocm import MATH_LIBRARIES, standin_rocm
@@ -108,7 +108,7 @@ def make_deb(contents, repository, name, version, depends=""):
 
 def publish(repositories, suite, key, settings):
     """Index `repositories` and sign them with a new key, whose public half is written to `key`."""
-    system.require([system.Requirement("gpg", "gnupg", "gnupg2")], settings, Progress())
+    host_tools.require([host_tools.Requirement("gpg", "gnupg", "gnupg2")], settings, Progress())
     with tempfile.TemporaryDirectory(prefix="gpg-") as home:
 
         def gpg(*arguments):  # tethered, so that the gpg-agent it starts ends with it

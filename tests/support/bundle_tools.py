@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocforge.toolchain.sandbox import Bubblewrap
+from rocforge.roots.sandbox import Bubblewrap
 
 _KERNEL = """
 #include <hip/hip_runtime_api.h>

@@ -11,7 +11,7 @@ from pathlib import Path
 from rocforge.progress import Progress
 from rocforge.resources import DATA
 from rocforge.settings import Settings
-from rocforge.toolchain.conda import tool_environment
+from rocforge.system.conda import tool_environment
 
 _PLUGIN = DATA / "recipes/conda-amdgpu"
 _GLIBC = "2.99"

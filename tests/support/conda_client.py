@@ -6,7 +6,7 @@ import re
 import subprocess
 
 from rocforge.progress import Progress
-from rocforge.toolchain.conda import tool_environment
+from rocforge.system.conda import tool_environment
 
 
 def conda_install(folder, channels, specs, settings, **environment):

@@ -1,14 +1,14 @@
-"""The fuzz target for rocforge.binary, its seeds, and a mutator for runs without atheris."""
+"""The fuzz target for rocforge.elf, its seeds, and a mutator for runs without atheris."""
 
 import struct
 from contextlib import suppress
 
-from rocforge.binary.bundles import read_bundles
-from rocforge.binary.elf import read_elf
-from rocforge.binary.prune import prune_library
-from rocforge.binary.soundness import elf_problems
+from rocforge.catalog.targets import parse_targets
+from rocforge.elf.bundles import read_bundles
+from rocforge.elf.linkage import read_elf
+from rocforge.elf.prune import prune_library
+from rocforge.elf.soundness import elf_problems
 from rocforge.errors import CheckFailedError, InputError
-from rocforge.releases.targets import parse_targets
 from support.bundles import HOST_ID, bundle_of, compressed, device_id, plain_bundle
 from support.elf import make_library, remove_section_headers
 

@@ -14,8 +14,8 @@ import boto3
 import requests
 
 from rocforge.progress import Progress
-from rocforge.toolchain.conda import tool_environment
-from rocforge.toolchain.process import tethered
+from rocforge.system.conda import tool_environment
+from rocforge.system.process import tethered
 
 KEY_ID = "dummy-key-id-for-tests"
 SECRET = "dummy-secret-for-tests"

@@ -10,8 +10,8 @@ from pathlib import PurePath
 
 import zstandard
 
-from rocforge.check.report import Outcome, Report, read_report, write_report
 from rocforge.files import sha256_of
+from rocforge.verify.report import Outcome, Report, read_report, write_report
 
 
 def make_package(

@@ -1,9 +1,9 @@
 """Plans made from the table alone, whatever this machine has installed."""
 
-from rocforge.releases.plan import Request, make_plan
-from rocforge.releases.table import load_table
-from rocforge.releases.targets import parse_targets
-from rocforge.releases.version import RocmVersion
+from rocforge.catalog.table import load_table
+from rocforge.catalog.targets import parse_targets
+from rocforge.catalog.version import RocmVersion
+from rocforge.resolve.plan import Request, make_plan
 
 RELEASES = [release.version.release for release in load_table().releases]
 

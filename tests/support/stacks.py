@@ -2,8 +2,8 @@
 
 import json
 
-from rocforge.check.audit import audit
-from rocforge.releases.targets import parse_targets
+from rocforge.catalog.targets import parse_targets
+from rocforge.verify.audit import audit
 
 
 def write(path, content="data"):

@@ -4,8 +4,8 @@ import subprocess
 from pathlib import Path, PurePath
 
 from rocforge.progress import Progress
-from rocforge.toolchain.roots import RootSpec, ensure_root
-from rocforge.toolchain.sandbox import Bubblewrap, resolve_in
+from rocforge.roots.root import RootSpec, ensure_root
+from rocforge.roots.sandbox import Bubblewrap, resolve_in
 
 SPEC = RootSpec("debian", "bookworm", ("hipcc", "libamdhip64-dev", "g++"))
 LLVM = "/usr/lib/llvm-15"

@@ -5,11 +5,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from rocforge.binary.elf import read_elf
+from rocforge.elf.linkage import read_elf
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
-from rocforge.toolchain import cache, system
-from rocforge.toolchain.conda import tool_environment
+from rocforge.system import cache, host_tools
+from rocforge.system.conda import tool_environment
 from support.standin_compiler import LLVM, compiler_root, host_path, run_in
 
 SOURCES = Path(__file__).parent / "standin_sources" / "rocm"
@@ -24,7 +24,7 @@ _ON_EVERY_HOST = ("ld-linux", "libc.", "libm.", "libgcc_s.", "libstdc++.", "libt
 
 def standin_parts(settings):
     """A cached folder with llvm/, amdgcn/ and objects/."""
-    system.require([system.Requirement("g++", "g++", "gcc-c++")], settings, Progress())
+    host_tools.require([host_tools.Requirement("g++", "g++", "gcc-c++")], settings, Progress())
     root = compiler_root(settings)
 
     def make(folder):

@@ -11,11 +11,11 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.progress import Progress
-from rocforge.releases.version import RocmVersion
+from rocforge.roots.root import Root
 from rocforge.settings import Settings
-from rocforge.toolchain import cache
-from rocforge.toolchain.roots import Root
+from rocforge.system import cache
 from support import standin_parts as parts
 from support.standin_compiler import compiler_root, host_path
 from support.standin_parts import LIBRARIES, TARGETS, share

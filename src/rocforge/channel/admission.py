@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.records import EXTENSIONS, NOARCH, SUBDIR, Record, read_record
-from rocforge.check.report import SUFFIX, Report, read_report
 from rocforge.errors import InputError, PublishError
-from rocforge.releases.version import RocmVersion
+from rocforge.verify.report import SUFFIX, Report, read_report
 
 # The key under which an index's record sums up the package's report.
 PROOF = "rocforge"

@@ -10,9 +10,9 @@ from typing import IO
 
 import zstandard
 
-from rocforge.check.report import report_path
 from rocforge.errors import InputError, PublishError
-from rocforge.toolchain import process
+from rocforge.system import process
+from rocforge.verify.report import report_path
 
 _VARIABLES = (
     "AWS_ACCESS_KEY_ID",

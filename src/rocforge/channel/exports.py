@@ -7,6 +7,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.admission import find_packages, refusal, report_problem
 from rocforge.channel.credentials import refuse_leaks
 from rocforge.channel.index import STABLE, Section
@@ -14,11 +15,10 @@ from rocforge.channel.series import NIGHTLY_VERSION
 from rocforge.channel.stores import Store
 from rocforge.channel.stores.blobs import Blobs, name_taken
 from rocforge.channel.stores.indexed import PAGE, IndexedStore, keep_current
-from rocforge.check.report import SUFFIX, Report, read_report, report_path
 from rocforge.errors import InputError
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
-from rocforge.releases.version import RocmVersion
+from rocforge.verify.report import SUFFIX, Report, read_report, report_path
 
 _EXTENSIONS = (".whl", ".zip")
 _NAME = re.compile(r"torch-[\w.+-]{1,200}\.whl|libtorch-[\w.+-]{1,200}\.zip", re.ASCII)

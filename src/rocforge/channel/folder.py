@@ -9,8 +9,8 @@ from filelock import FileLock
 
 from rocforge.channel.records import NOARCH, SUBDIR, Record, is_package_name, read_record
 from rocforge.channel.repodata import REPODATA, VARIANTS, dump_repodata, records_in
-from rocforge.check.report import report_path
 from rocforge.files import link_or_copy, write_atomically
+from rocforge.verify.report import report_path
 
 LOCK = ".lock"
 

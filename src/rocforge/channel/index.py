@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.records import SUBDIR, Record
 from rocforge.channel.repodata import dump_repodata, records_in
 from rocforge.errors import InputError, PublishError
-from rocforge.releases.version import RocmVersion
 
 FORMAT = 1
 STABLE = "stable"

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import jinja2
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.admission import PROOF, is_quick, is_shared, release_of
 from rocforge.channel.dependencies import needed_names
 from rocforge.channel.index import STABLE, Index, Section
 from rocforge.channel.records import SUBDIR, Record
-from rocforge.releases.version import RocmVersion
 
 _ASSETS = Path(__file__).with_name("assets")
 

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePath
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.additions import new_to
 from rocforge.channel.admission import PROOF, is_shared, refusal, release_of
 from rocforge.channel.index import NIGHTLY, STABLE, Index, Section
@@ -12,7 +13,6 @@ from rocforge.channel.records import Record
 from rocforge.channel.series import series_of
 from rocforge.channel.transaction import Plan, Source, Transaction, Update
 from rocforge.errors import InputError
-from rocforge.releases.version import RocmVersion
 
 
 def promote(

@@ -1,9 +1,9 @@
 """Restoring a section's previous index."""
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.index import STABLE, Index, Section
 from rocforge.channel.transaction import Transaction, Update
 from rocforge.errors import InputError, PublishError
-from rocforge.releases.version import RocmVersion
 
 
 def restore(

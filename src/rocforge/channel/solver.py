@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocforge.catalog.targets import PROCESSORS, GpuTarget
 from rocforge.channel.credentials import redact
 from rocforge.channel.records import SUBDIR, Record
 from rocforge.channel.repodata import dump_repodata
 from rocforge.errors import MachineError
-from rocforge.releases.targets import PROCESSORS, GpuTarget
 from rocforge.settings import Settings
 
 _WORKER = Path(__file__).with_name("solver_worker.py")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rocforge.check.report import Finding
+from rocforge.verify.report import Finding
 
 
 def print_findings(findings: Sequence[Finding]) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from rocforge.catalog.model import CxxAbi, Origin, Profile, Source, Supplier
+from rocforge.catalog.table import Table, load_table
+from rocforge.catalog.targets import GpuTarget, parse_targets, sorted_targets
+from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError
-from rocforge.releases.model import CxxAbi, Origin, Profile, Source, Supplier
-from rocforge.releases.plan import DEFAULT_TARGET, Plan, Request, TargetSet, make_plan
-from rocforge.releases.table import Table, load_table
-from rocforge.releases.targets import GpuTarget, parse_targets, sorted_targets
-from rocforge.releases.version import RocmVersion
+from rocforge.resolve.plan import DEFAULT_TARGET, Plan, Request, TargetSet, make_plan
 from rocforge.settings import Settings
-from rocforge.toolchain.detect import find_installations, misleading_variables
-from rocforge.toolchain.gpus import machine_gpus
-from rocforge.toolchain.host import host_system
+from rocforge.suppliers.detect import find_installations, misleading_variables
+from rocforge.system.gpus import machine_gpus
+from rocforge.system.host import host_system
 
 Choice = TypeVar("Choice", bound=str)
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rocforge.binary.relocate import relocate
-from rocforge.releases.model import Component
-from rocforge.releases.plan import TargetSet
-from rocforge.releases.table import load_table
-from rocforge.repack.assemble import assemble
-from rocforge.repack.order import Order
-from rocforge.repack.selection import Selection, Tree, select
+from rocforge.catalog.model import Component
+from rocforge.catalog.table import load_table
+from rocforge.elf.relocate import relocate
+from rocforge.elf.repack.assemble import assemble
+from rocforge.elf.repack.selection import Selection, Tree, select
+from rocforge.elf.repack.spec import RepackSpec
+from rocforge.resolve.plan import TargetSet
 
 # A process holds one copy of each, and the first to be loaded must be new enough for every library.
 FROM_THE_SYSTEM = ("libstdc++.so.6", "libgcc_s.so.1")
@@ -93,8 +93,10 @@ def _closure(prefix: Path, users: Sequence[Path]) -> Selection:
         wanted |= found
 
 
-def _order(components: Sequence[Component], libraries: set[str], users: Sequence[Path]) -> Order:
-    return Order(
+def _order(
+    components: Sequence[Component], libraries: set[str], users: Sequence[Path]
+) -> RepackSpec:
+    return RepackSpec(
         component="pytorch",
         libraries=[*load_table().components["pytorch"].libraries, *map(str, users)],
         # A release that lacks a library does not open it.

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocforge.build.built import Built
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.admission import find_packages
 from rocforge.errors import InputError
-from rocforge.releases.plan import TargetSet
-from rocforge.releases.version import RocmVersion
+from rocforge.pipeline.package_info import PackageInfo
+from rocforge.resolve.plan import TargetSet
 
 
 @dataclass(frozen=True)
-class Wish:
+class PackageFilter:
     """An empty field matches every package."""
 
     package: str
@@ -21,7 +21,7 @@ class Wish:
     pythons: Sequence[str] = ()
     targets: TargetSet = ()
 
-    def is_met_by(self, built: Built) -> bool:
+    def is_met_by(self, built: PackageInfo) -> bool:
         return (
             (not self.rocm or built.subject.rocm.release == self.rocm.release)
             and (not self.pythons or built.python in (None, *self.pythons))
@@ -29,11 +29,13 @@ class Wish:
         )
 
 
-def choose(paths: Sequence[Path], wish: Wish) -> list[Built]:
+def choose(paths: Sequence[Path], wish: PackageFilter) -> list[PackageInfo]:
     """Each file that is named, and a folder's best for each release, Python and ABI."""
-    chosen: list[Built] = []
+    chosen: list[PackageInfo] = []
     for path in paths:
-        found = [Built.read(file) for file in find_packages([path]) if _is(wish.package, file)]
+        found = [
+            PackageInfo.read(file) for file in find_packages([path]) if _is(wish.package, file)
+        ]
         if not found:
             raise InputError(
                 f"{path} {'holds no' if path.is_dir() else 'is not a'} {wish.package} package.",
@@ -54,7 +56,7 @@ def _is(package: str, file: Path) -> bool:
     return re.match(rf"{package}-\d", file.name) is not None
 
 
-def _merit(built: Built, wish: Wish) -> tuple[int, int]:
+def _merit(built: PackageInfo, wish: PackageFilter) -> tuple[int, int]:
     """The narrowest set that has the GPUs asked for, or else the widest; then the newest."""
     width = len(built.subject.targets)
     return -width if wish.targets else width, built.path.stat().st_mtime_ns

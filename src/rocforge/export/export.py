@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocforge import __version__
-from rocforge.build.built import Built
-from rocforge.build.mutexes import widest_first
+from rocforge.catalog.model import CxxAbi, Profile
+from rocforge.catalog.targets import set_label
 from rocforge.export.bundle import Bundle
-from rocforge.releases.model import CxxAbi, Profile
-from rocforge.releases.plan import TargetSet
-from rocforge.releases.targets import set_label
-from rocforge.toolchain import cache
+from rocforge.pipeline.package_info import PackageInfo
+from rocforge.recipe.mutexes import widest_first
+from rocforge.resolve.plan import TargetSet
+from rocforge.system import cache
 
 
 @dataclass(frozen=True)
 class Export:
-    built: Built
+    built: PackageInfo
     targets: TargetSet
     bundle: Bundle
     patchelf: Path

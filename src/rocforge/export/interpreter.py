@@ -7,26 +7,26 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from rocforge.build.built import Built
-from rocforge.check.smoke.room import CleanRoom, clean_system
+from rocforge.catalog.model import Supplier
+from rocforge.pipeline.package_info import PackageInfo
 from rocforge.progress import Progress
-from rocforge.releases.model import Supplier
+from rocforge.roots.apt import available_versions
 from rocforge.settings import Settings
-from rocforge.toolchain.apt import available_versions
-from rocforge.toolchain.conda import create_environment
-from rocforge.toolchain.host import host_glibc
-from rocforge.toolchain.process import Log
-from rocforge.toolchain.suppliers import SYSTEM_PATH, root_spec
+from rocforge.suppliers.provide import SYSTEM_PATH, root_spec
+from rocforge.system.conda import create_environment
+from rocforge.system.host import host_glibc
+from rocforge.system.process import Log
+from rocforge.verify.smoke.environment import TestEnvironment, clean_system
 
 
 def install_wheel(
     wheel: Path,
     requirements: Iterable[Requirement],
-    built: Built,
+    built: PackageInfo,
     folder: Path,
     settings: Settings,
     progress: Progress,
-) -> tuple[CleanRoom, str]:
+) -> tuple[TestEnvironment, str]:
     """The room in which pip has installed it, and whose Python that has.
 
     It is the system's own, unless the system has none of that version.
@@ -44,7 +44,7 @@ def install_wheel(
     for made in (programs, wheelhouse):
         made.mkdir(parents=True)
     needs = _download(requirements, str(built.python), glibc or host_glibc(), wheelhouse, settings)
-    setting_up = CleanRoom(wheel.parent, folder, sandbox)
+    setting_up = TestEnvironment(wheel.parent, folder, sandbox)
     if is_native:
         setting_up.run(python, "-m", "venv", prefix, env={"PATH": SYSTEM_PATH})
     else:
@@ -53,7 +53,7 @@ def install_wheel(
     offline = ["--isolated", "install", "--no-index", "--no-compile", f"--find-links={wheelhouse}"]
     setting_up.run(prefix / "bin/python", "-m", "pip", *offline, wheel, *needs)
     whose = "the system's" if is_native else "conda-forge's"
-    return CleanRoom(prefix, programs, sandbox), f"{whose} Python {built.python}"
+    return TestEnvironment(prefix, programs, sandbox), f"{whose} Python {built.python}"
 
 
 def _download(

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocforge.binary.elf import is_elf, read_elf
+from rocforge.elf.linkage import is_elf, read_elf
+from rocforge.elf.repack.selection import GLIBC
 from rocforge.export.archive import files_in
 from rocforge.export.export import Export
-from rocforge.repack.selection import GLIBC
 
 TOP = "libtorch"
 

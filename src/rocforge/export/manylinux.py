@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from rocforge.binary.elf import Elf, highest_version
+from rocforge.elf.linkage import Elf, highest_version
+from rocforge.elf.minimum_versions import Version, glibc_floor
 from rocforge.export.bundle import FROM_THE_SYSTEM
-from rocforge.toolchain.floors import Version, glibc_floor
 
 # An installer looks only at glibc, so the tag must also vouch for GCC's libraries. For each glibc,
 # the newest symbol version that its distributions all have, according to auditwheel's policies.

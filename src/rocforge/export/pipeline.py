@@ -3,30 +3,30 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rocforge.binary.elf import is_elf
-from rocforge.build.built import Built, channel_of
-from rocforge.build.housekeeping import in_use
-from rocforge.build.workspace import workspace
-from rocforge.check.report import read_report, write_report
+from rocforge.catalog.model import Profile
+from rocforge.elf.linkage import is_elf
 from rocforge.errors import InputError
 from rocforge.export.archive import write_zip
 from rocforge.export.bundle import Bundle, Package
 from rocforge.export.export import Export
 from rocforge.export.libtorch import Libtorch
-from rocforge.export.proof import Proof
+from rocforge.export.verification import Proof
 from rocforge.export.wheel import Wheel, python_files
 from rocforge.files import link_or_copy, sha256_of
+from rocforge.pipeline.package_info import PackageInfo, channel_of
 from rocforge.progress import Progress
-from rocforge.releases.model import Profile
-from rocforge.releases.plan import TargetSet
+from rocforge.resolve.plan import TargetSet
 from rocforge.settings import Settings
-from rocforge.toolchain import cache
-from rocforge.toolchain.conda import (
+from rocforge.system import cache
+from rocforge.system.conda import (
     PATCHELF,
     UnsolvableError,
     create_environment,
     tool_environment,
 )
+from rocforge.system.housekeeping import in_use
+from rocforge.system.workspace import workspace
+from rocforge.verify.report import read_report, write_report
 
 # Not MKL, which opens its kernels by name at run time, where no closure would find them.
 _BLAS = "libblas * *openblas"
@@ -37,7 +37,7 @@ _COPIES = 3
 
 
 def export(
-    built: Built,
+    built: PackageInfo,
     form: Callable[[Export], Wheel | Libtorch],
     targets: TargetSet,
     output: Path,
@@ -71,7 +71,7 @@ def export(
     return result
 
 
-def _gather(built: Built, folder: Path, settings: Settings) -> Bundle:
+def _gather(built: PackageInfo, folder: Path, settings: Settings) -> Bundle:
     prefix = folder / "environment"
     channels: Sequence[str | Path] = [channel_of(built.path, folder / "channel"), "conda-forge"]
     try:

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from rocforge import __version__
-from rocforge.binary.elf import is_elf, read_elf
+from rocforge.elf.linkage import is_elf, read_elf
 from rocforge.errors import InputError
 from rocforge.export.archive import files_in
 from rocforge.export.bundle import PRIVATE, Package, copy

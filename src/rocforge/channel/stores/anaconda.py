@@ -12,11 +12,11 @@ from rocforge.channel.records import SUBDIR, Record, is_package_name
 from rocforge.channel.retries import retrying
 from rocforge.channel.stores.anaconda_client import AnacondaClient
 from rocforge.channel.stores.blobs import blocks_of, missing, name_taken
-from rocforge.check.report import Report, report_path
 from rocforge.errors import InputError, PublishError
 from rocforge.files import replacing, write_atomically
 from rocforge.progress import Progress
 from rocforge.settings import Settings
+from rocforge.verify.report import Report, report_path
 
 # Every file is uploaded under this label, which nobody installs from.
 _UPLOADED = "uploaded"

@@ -10,7 +10,7 @@ from rocforge.channel.retries import TransientError, is_transient
 from rocforge.errors import MachineError, PublishError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.toolchain.conda import tool_environment
+from rocforge.system.conda import tool_environment
 
 TOOLS = ("python=3.11", "anaconda-client>=1.13,<2")
 

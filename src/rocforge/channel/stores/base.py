@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.index import STABLE, Index, Section
 from rocforge.channel.records import Record
-from rocforge.releases.version import RocmVersion
 
 
 class Store(Protocol):

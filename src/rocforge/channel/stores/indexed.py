@@ -8,10 +8,10 @@ from rocforge.channel.index import FORMAT, NIGHTLY, STABLE, Index, Section, chec
 from rocforge.channel.records import NOARCH, SUBDIR, Record
 from rocforge.channel.repodata import REPODATA, VARIANTS, dump_repodata
 from rocforge.channel.stores.blobs import Blobs, name_taken
-from rocforge.check.report import SUFFIX, report_path
 from rocforge.errors import PublishError
 from rocforge.files import write_atomically
 from rocforge.progress import Progress
+from rocforge.verify.report import SUFFIX, report_path
 
 LAYOUT = "rocforge.json"
 PAGE = "index.html"

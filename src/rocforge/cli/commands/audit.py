@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rocforge.catalog.targets import GpuTarget, parse_targets, sorted_targets
 from rocforge.cli.findings import print_findings, printable
 from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import CheckFailedError
-from rocforge.releases.targets import GpuTarget, parse_targets, sorted_targets
 from rocforge.settings import Settings
 
 if TYPE_CHECKING:
-    from rocforge.check.audit import Audit
-    from rocforge.check.audit.layers import Layer
+    from rocforge.verify.audit import Audit
+    from rocforge.verify.audit.layers import Layer
 
 
 def command(
@@ -28,7 +28,7 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """Check that ROCm binaries will load and which GPUs they serve, without running them."""
-    from rocforge.check.audit import audit
+    from rocforge.verify.audit import audit
 
     gpus = () if arch is None else parse_targets(arch)
     result = audit(paths, gpus, Settings.from_environment().scratch)

@@ -10,7 +10,7 @@ from rocforge.progress import Progress
 from rocforge.settings import Settings
 
 if TYPE_CHECKING:
-    from rocforge.releases.plan import Plan
+    from rocforge.resolve.plan import Plan
 
 
 @takes_plans
@@ -35,14 +35,14 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Render, build, audit and smoke-test packages, and add them to a channel."""
-    from rocforge.build.builders import BUILDERS
-    from rocforge.build.cluster import Delivery, run_on_cluster
-    from rocforge.build.matrix import jobs_for
-    from rocforge.build.pipeline import Job, build
-    from rocforge.build.reuse import Published
+    from rocforge.builders.conda_build import BUILDERS
     from rocforge.channel.index import parse_label
     from rocforge.channel.stores import open_store
     from rocforge.cli.request import choose
+    from rocforge.pipeline.cluster import Delivery, run_on_cluster
+    from rocforge.pipeline.matrix import jobs_for
+    from rocforge.pipeline.reuse import Published
+    from rocforge.pipeline.run import Job, build
 
     if jobs is not None and jobs < 1:
         raise InputError(f"{jobs} is not a number of jobs.", "Choose 1 or more.")

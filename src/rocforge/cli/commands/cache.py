@@ -14,8 +14,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from rocforge.build import housekeeping
     from rocforge.cli.request import choose
+    from rocforge.system import housekeeping
 
     settings = Settings.from_environment()
     if kinds := [choose(kind, ["all", *housekeeping.KINDS], "kind") for kind in clear or ()]:

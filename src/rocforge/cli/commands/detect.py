@@ -6,7 +6,7 @@ from rocforge.errors import MachineError
 
 def command(json: JsonFlag = False) -> None:
     """Show the ROCm installed on this machine; if there are several, the preferred one first."""
-    from rocforge.toolchain.detect import find_installations, misleading_variables
+    from rocforge.suppliers.detect import find_installations, misleading_variables
 
     for name, folder in misleading_variables().items():
         print(f"warning: {name} is {folder}, which holds no ROCm.", file=sys.stderr)

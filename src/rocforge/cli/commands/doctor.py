@@ -11,8 +11,8 @@ from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import CheckFailedError
 
 if TYPE_CHECKING:
-    from rocforge.check.doctor import Diagnosis
-    from rocforge.check.doctor.verdicts import Verdict
+    from rocforge.verify.doctor import Diagnosis
+    from rocforge.verify.doctor.verdicts import Verdict
 
 
 def command(
@@ -24,8 +24,8 @@ def command(
     json: JsonFlag = False,
 ) -> None:
     """List this machine's GPUs, say what to install for them, and find why it fails."""
-    from rocforge.check.doctor import diagnose
-    from rocforge.check.doctor.machine import Machine
+    from rocforge.verify.doctor import diagnose
+    from rocforge.verify.doctor.machine import Machine
 
     machine = Machine(sysfs)
     diagnosis = diagnose(machine, channel, prefix)

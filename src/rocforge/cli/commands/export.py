@@ -37,18 +37,18 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a wheel or a libtorch archive of a PyTorch that is already built."""
-    from rocforge.build.pipeline import require_folder
+    from rocforge.catalog.version import RocmVersion
     from rocforge.cli import request
-    from rocforge.export.choice import Wish, choose
+    from rocforge.export.choice import PackageFilter, choose
     from rocforge.export.libtorch import Libtorch
     from rocforge.export.pipeline import export
     from rocforge.export.wheel import Wheel
-    from rocforge.releases.version import RocmVersion
+    from rocforge.pipeline.run import require_folder
 
     is_wheel = request.choose(what, ["wheel", "libtorch"], "form") == "wheel"
     if is_wheel and without_deps:
         raise InputError("A wheel always holds its dependencies.", "Leave out --without-deps.")
-    wish = Wish(
+    wish = PackageFilter(
         package="pytorch" if is_wheel else "libtorch",
         rocm=RocmVersion.parse(rocm) if rocm else None,
         pythons=request.parse_pythons(python),

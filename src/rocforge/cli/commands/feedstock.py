@@ -6,7 +6,7 @@ import typer
 from rocforge.cli.options import takes_plan
 
 if TYPE_CHECKING:
-    from rocforge.releases.plan import Plan
+    from rocforge.resolve.plan import Plan
 
 
 @takes_plan
@@ -24,7 +24,7 @@ def command(
     ] = None,
 ) -> None:
     """Write a feedstock for conda-smithy."""
-    from rocforge.build.feedstock import write_feedstock
+    from rocforge.pipeline.feedstock import write_feedstock
 
     write_feedstock(plan, output, channel, image, maintainer or ())
     print(f"Wrote {output}. Next, run `conda smithy rerender` in it.")

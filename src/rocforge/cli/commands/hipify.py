@@ -15,7 +15,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a PyTorch tree's CUDA into HIP. It is safe to repeat and to interrupt."""
-    from rocforge.build.hipify import HipifyError, NotPyTorchError, hipify
+    from rocforge.products.pytorch.hipify import HipifyError, NotPyTorchError, hipify
 
     try:
         outcome = hipify(tree)

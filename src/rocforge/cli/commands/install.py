@@ -15,7 +15,7 @@ def command(
     ] = Path("/opt/rocm"),
 ) -> None:
     """Unpack MAGMA where PyTorch's build looks for it, with all that it needs to run."""
-    from rocforge.build.install import install
+    from rocforge.export.magma_home import install
 
     home = install(package, prefix.expanduser().resolve(), Settings.from_environment(), Progress())
     print(f"export MAGMA_HOME={shlex.quote(str(home))}")

@@ -22,10 +22,10 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """List build jobs in dependency order, leaving out what a channel already has."""
-    from rocforge.build.matrix import jobs_for, still_to_do
     from rocforge.channel.index import parse_label
     from rocforge.channel.stores import open_store
     from rocforge.cli.request import plan_for, releases_in, user_table
+    from rocforge.pipeline.matrix import jobs_for, still_to_do
 
     products = [user_table().product(name).name for name in what or ()]
     plans, refusals = [], []

@@ -4,7 +4,7 @@ from rocforge.cli.options import takes_plan
 from rocforge.cli.output import JsonFlag, print_json, print_table
 
 if TYPE_CHECKING:
-    from rocforge.releases.plan import Plan
+    from rocforge.resolve.plan import Plan
 
 
 @takes_plan
@@ -30,7 +30,7 @@ def command(plan: "Plan", as_json: JsonFlag = False) -> None:
 
 
 def _summary(plan: "Plan") -> dict[str, Any]:
-    from rocforge.toolchain.process import redact
+    from rocforge.system.process import redact
 
     names = [component.name for component in plan.components]
     sources = {name: plan.source_of(name) for name in filter(plan.is_compiled, names)}

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from rocforge.catalog.targets import parse_targets
 from rocforge.cli.output import JsonFlag, print_json
-from rocforge.releases.targets import parse_targets
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Keep only these GPUs' code, and prove that nothing else changed."""
-    from rocforge.binary.prune import prune_kernel_data, prune_library
+    from rocforge.elf.prune import prune_kernel_data, prune_library
 
     prune = prune_kernel_data if file.is_dir() else prune_library
     pruned = prune(file, output, parse_targets(",".join(arch)))

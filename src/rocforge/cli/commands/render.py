@@ -7,7 +7,7 @@ from rocforge.cli.options import takes_plan
 from rocforge.errors import InputError
 
 if TYPE_CHECKING:
-    from rocforge.releases.plan import Plan
+    from rocforge.resolve.plan import Plan
 
 
 @takes_plan
@@ -16,8 +16,8 @@ def command(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
 ) -> None:
     """Write ordinary conda recipes, one folder each, and list them in build order."""
-    from rocforge.build.recipe import write_recipes
-    from rocforge.build.render import render_from_table
+    from rocforge.pipeline.render import render_from_table
+    from rocforge.recipe.recipe import write_recipes
 
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is not a folder.", "Choose another --output.")

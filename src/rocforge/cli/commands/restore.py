@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
+from rocforge.catalog.version import RocmVersion
 from rocforge.cli.channels import Channel, DryRun, change_channel
 from rocforge.cli.output import JsonFlag
-from rocforge.releases.version import RocmVersion
 
 
 def command(

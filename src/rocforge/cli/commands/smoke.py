@@ -21,9 +21,9 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Install a package into a root with no ROCm, and run it."""
-    from rocforge.build.retest import retest
-    from rocforge.check.smoke import require_passed
-    from rocforge.check.smoke.pytorch_environment import check_environment
+    from rocforge.pipeline.retest import retest
+    from rocforge.products.pytorch.installed import check_environment
+    from rocforge.verify.smoke import require_passed
 
     try:
         words = shlex.split(launcher)

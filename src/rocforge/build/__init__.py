@@ -1,1 +1,0 @@
-"""Rendering recipes and turning them into tested packages."""

@@ -1,0 +1,1 @@
+"""Running conda-build or boa, and finishing the archives that they make."""

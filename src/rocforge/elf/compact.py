@@ -1,0 +1,126 @@
+"""Writing a library whose bundles have shrunk, with the freed pages cut out of the file.
+
+Host code refers to what lies beyond .hip_fatbin by distance, so no address outside that section
+may change. The segment that holds it is therefore split around the gap: the file shrinks, and
+the address space keeps a hole.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import gcd
+from typing import BinaryIO
+
+from rocforge.elf import headers as h
+from rocforge.elf.fatbin import KEEP_WHOLE, Fatbin
+from rocforge.elf.headers import Section, Segment
+from rocforge.elf.offload import Bundle, Entry
+from rocforge.elf.pointers import WORD
+from rocforge.elf.rebundle import write_bundle
+from rocforge.elf.segments import write_segments
+
+Choice = Callable[[Bundle], Sequence[Entry]]
+"""Picks the entries of a bundle that stay."""
+
+
+@dataclass(frozen=True)
+class _Cut:
+    section: Section
+    """As it was."""
+    new_size: int
+    removed: int
+
+    @property
+    def end(self) -> int:
+        return self.section.offset + self.section.size
+
+    def moved(self, offset: int) -> int:
+        return offset - self.removed if offset >= self.end else offset
+
+
+def write_compacted(fatbin: Fatbin, choose: Choice, output: BinaryIO) -> None:
+    image, section = fatbin.image, fatbin.section
+    output.writelines(image.file.part(0, section.offset, "the host code").chunks())
+    places = _write_bundles(fatbin, choose, output)
+    cut = _plan_cut(fatbin, new_size=output.tell() - section.offset)
+    output.truncate(output.seek(cut.moved(cut.end)))
+    output.writelines(image.file.after(cut.end, "the host code").chunks())
+
+    for offset, data in (*_mended_references(fatbin, places), *_mended_sections(fatbin, cut)):
+        output.seek(cut.moved(offset))
+        output.write(data)
+    header = image.header._replace(
+        segments_offset=cut.moved(image.header.segments_offset),
+        sections_offset=cut.moved(image.header.sections_offset),
+    )
+    write_segments(output, image, header, list(_mended_segments(fatbin, cut)))
+
+
+def _write_bundles(fatbin: Fatbin, choose: Choice, output: BinaryIO) -> dict[int, range]:
+    """Returns the addresses that each bundle now takes, by its old address."""
+    to_address = fatbin.section.address - fatbin.section.offset
+    alignment = gcd(h.PAGE, *fatbin.bundles)
+    places = {}
+    for address, bundle in fatbin.bundles.items():
+        output.write(bytes(-(output.tell() + to_address) % alignment))
+        start = output.tell() + to_address
+        write_bundle(fatbin.image.file, bundle, choose(bundle), output)
+        places[address] = range(start, output.tell() + to_address)
+    return places
+
+
+def _plan_cut(fatbin: Fatbin, new_size: int) -> _Cut:
+    freed = fatbin.section.size - new_size
+    if freed < 0:
+        raise fatbin.image.file.unsupported("compressing it again makes it larger", KEEP_WHOLE)
+    # Offsets and addresses must stay congruent, so only whole units of alignment can go.
+    unit = max(h.PAGE, *(load.alignment for load in fatbin.image.loads))
+    return _Cut(fatbin.section, new_size, removed=freed - freed % unit)
+
+
+def _mended_references(fatbin: Fatbin, places: dict[int, range]) -> Iterator[tuple[int, bytes]]:
+    for pointer in fatbin.pointers:
+        old, new = WORD.pack(pointer.target), WORD.pack(places[pointer.target].start)
+        if pointer.stored_at is not None:
+            yield pointer.stored_at, new
+        # GNU ld also writes a relocation's result in place, and some tools read it there.
+        word = fatbin.image.at(pointer.place, WORD.size, "a relocated word")
+        if word.peek(0, WORD.size) == old:
+            yield word.start, new
+    for offset, symbol in fatbin.symbols.items():
+        if place := places.get(symbol.value):
+            size = len(place) if symbol.size else 0
+            yield offset, h.SYMBOL.pack(*symbol._replace(value=place.start, size=size))
+
+
+def _mended_sections(fatbin: Fatbin, cut: _Cut) -> Iterator[tuple[int, bytes]]:
+    mended = (
+        section._replace(size=cut.new_size)
+        if section == cut.section
+        else section._replace(offset=cut.moved(section.offset))
+        for section in fatbin.image.sections
+    )
+    table = b"".join(h.LITTLE_64.section.pack(*section) for section in mended)
+    yield fatbin.image.header.sections_offset, table
+
+
+def _mended_segments(fatbin: Fatbin, cut: _Cut) -> Iterator[Segment]:
+    holder = fatbin.image.load_at(cut.section.address, cut.section.size)
+    for segment in fatbin.image.segments:
+        if segment == holder and cut.removed:
+            yield from _split(segment, cut)
+        else:
+            yield segment._replace(offset=cut.moved(segment.offset))
+
+
+def _split(load: Segment, cut: _Cut) -> Iterator[Segment]:
+    head = cut.section.offset + cut.new_size - load.offset
+    yield load._replace(file_size=head, memory_size=head)
+    skipped = cut.end - load.offset
+    if load.memory_size > skipped:
+        yield load._replace(
+            offset=cut.moved(cut.end),
+            address=load.address + skipped,
+            physical_address=load.address + skipped,
+            file_size=load.file_size - skipped,
+            memory_size=load.memory_size - skipped,
+        )

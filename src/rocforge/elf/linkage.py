@@ -1,0 +1,135 @@
+"""What an ELF file asks of the dynamic loader."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from struct import Struct
+
+from rocforge.elf import headers as h
+from rocforge.elf.image import Image, open_image
+from rocforge.elf.span import Span, open_span
+
+MOST_VERSIONS = 1 << 15
+"""A symbol's version is a 15-bit index, so no file can use more."""
+LONGEST_NAME = 4096
+LONGEST_RUN_PATH = 1 << 17
+
+_MACHINES = {3: "i386", 21: "ppc64", 62: "x86_64", 183: "aarch64", 190: "cuda", 224: "amdgpu"}
+_KINDS = {1: "object", h.ET_EXEC: "executable", h.ET_DYN: "shared", 4: "core"}
+_VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
+
+
+@dataclass(frozen=True)
+class Elf:
+    machine: str
+    """x86_64, aarch64, amdgpu (a GPU code object) and so on."""
+    bits: int
+    kind: str
+    """shared (which includes position-independent programs), executable, object or core."""
+    is_dynamic: bool
+    interpreter: str | None
+    soname: str | None
+    needed: tuple[str, ...]
+    rpath: tuple[str, ...]
+    runpath: tuple[str, ...]
+    version_needs: Mapping[str, tuple[str, ...]]
+    """By soname. Weak needs, which the loader can do without, are left out."""
+    version_definitions: tuple[str, ...]
+    executable_stack: bool
+    """Also true of loadable host code with no GNU_STACK header, as the loader then assumes it."""
+
+
+def is_elf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open_span(path) as file:
+        return file.peek(0, len(h.MAGIC)) == h.MAGIC
+
+
+def read_elf(path: Path) -> Elf:
+    with open_image(path) as image:
+        return describe(image)
+
+
+def describe(image: Image) -> Elf:
+    machine = _MACHINES.get(image.header.machine, f"machine {image.header.machine}")
+    stack = image.segment(h.PT_GNU_STACK)
+    runs_on_host = bool(image.loads) and machine not in ("amdgpu", "cuda")
+    return Elf(
+        machine=machine,
+        bits=image.encoding.bits,
+        kind=_KINDS.get(image.header.type, "unknown"),
+        is_dynamic=bool(image.dynamic),
+        interpreter=_interpreter(image),
+        soname=_name(image, image.tags[h.DT_SONAME]) if h.DT_SONAME in image.tags else None,
+        needed=tuple(_name(image, value) for tag, value in image.dynamic if tag == h.DT_NEEDED),
+        rpath=_run_path(image, h.DT_RPATH),
+        runpath=_run_path(image, h.DT_RUNPATH),
+        version_needs=_version_needs(image),
+        version_definitions=tuple(_version_definitions(image)),
+        executable_stack=bool(stack.flags & h.PF_X) if stack else runs_on_host,
+    )
+
+
+def highest_version(names: Iterable[str], prefix: str) -> tuple[int, ...] | None:
+    """(2, 38) for GLIBC among GLIBC_2.4, GLIBC_2.38 and GLIBC_PRIVATE."""
+    pattern = re.compile(re.escape(prefix) + r"_(\d{1,9}(?:\.\d{1,9})*)", re.ASCII)
+    matches = filter(None, map(pattern.fullmatch, names))
+    return max((tuple(map(int, match[1].split("."))) for match in matches), default=None)
+
+
+def _name(image: Image, offset: int) -> str:
+    return image.dynamic_strings.string(offset, LONGEST_NAME, "a name in the dynamic section")
+
+
+def _interpreter(image: Image) -> str | None:
+    segment, what = image.segment(h.PT_INTERP), "the interpreter's path"
+    if segment is None or not segment.file_size or not image.dynamic:
+        return None
+    return image.file.part(segment.offset, segment.file_size, what).string(0, LONGEST_NAME, what)
+
+
+def _run_path(image: Image, tag: int) -> tuple[str, ...]:
+    if tag not in image.tags:
+        return ()
+    text = image.dynamic_strings.string(image.tags[tag], LONGEST_RUN_PATH, "the run path")
+    return tuple(text.split(":")) if text else ()
+
+
+def _version_needs(image: Image) -> dict[str, tuple[str, ...]]:
+    if h.DT_VERNEED not in image.tags:
+        return {}
+    table = image.from_address(image.tags[h.DT_VERNEED], "the table of needed versions")
+    library_record, version_record = image.encoding.struct("HHIII"), image.encoding.struct("IHHII")
+    needs: dict[str, list[str]] = {}
+    seen = 0
+    for offset, (_, _, soname, first, _) in _chain(table, 0, library_record):
+        names = needs.setdefault(_name(image, soname), [])
+        for _, (_, flags, _, name, _) in _chain(table, offset + first, version_record):
+            if (seen := seen + 1) > MOST_VERSIONS:
+                raise table.damaged(f"it needs more than {MOST_VERSIONS} symbol versions")
+            if not flags & _VER_FLG_WEAK:
+                names.append(_name(image, name))
+    return {soname: tuple(names) for soname, names in needs.items()}
+
+
+def _version_definitions(image: Image) -> Iterator[str]:
+    if h.DT_VERDEF not in image.tags:
+        return
+    what = "the table of defined versions"
+    table = image.from_address(image.tags[h.DT_VERDEF], what)
+    for offset, (_, flags, _, _, _, first, _) in _chain(table, 0, image.encoding.struct("HHHHIII")):
+        if not flags & _VER_FLG_BASE:
+            yield _name(image, *table.unpack(image.encoding.struct("I"), offset + first, what))
+
+
+def _chain(table: Span, offset: int, record: Struct) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Walk a list whose records each end with the distance to the next."""
+    for _ in range(MOST_VERSIONS):
+        fields = table.unpack(record, offset, "a list of symbol versions")
+        yield offset, fields
+        if not fields[-1]:
+            return
+        offset += fields[-1]
+    raise table.damaged("a list of symbol versions has no end")

@@ -1,0 +1,122 @@
+"""Proof that pruning did no harm, from reading the result back as the loader and HIP would."""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+
+from rocforge.elf import headers as h
+from rocforge.elf.compact import Choice
+from rocforge.elf.fatbin import Fatbin, read_fatbin
+from rocforge.elf.headers import Header, Segment
+from rocforge.elf.image import Image
+from rocforge.elf.offload import Bundle, Entry, code_of
+from rocforge.elf.pointers import WORD
+from rocforge.elf.segments import spare_segments
+from rocforge.elf.soundness import problems_of
+from rocforge.elf.span import Span
+
+_SYMBOL_VALUE_AT = 8
+
+
+def harm_done(before: Fatbin, choose: Choice, result: Image) -> Iterator[str]:
+    """Each way in which `result` is not `before` with the chosen entries, most basic first."""
+    yield from problems_of(result)
+    after = read_fatbin(result)
+    yield from _device_code_changes(before, choose, after)
+    yield from _reference_changes(before, after)
+    yield from _mapping_changes(before.image, result)
+    yield from _host_code_changes(before, result)
+
+
+def _device_code_changes(before: Fatbin, choose: Choice, after: Fatbin) -> Iterator[str]:
+    if len(before.bundles) != len(after.bundles):
+        yield f"it has {len(after.bundles)} bundles instead of {len(before.bundles)}"
+    pairs = zip(before.bundles.values(), after.bundles.values(), strict=False)
+    for number, (old, new) in enumerate(pairs):
+        expected = _digests(before.image.file, old, choose(old))
+        if _digests(after.image.file, new, new.entries) != expected:
+            yield f"the code objects of bundle {number} changed"
+
+
+def _digests(file: Span, bundle: Bundle, entries: Sequence[Entry]) -> list[tuple[str, bytes]]:
+    digests = {entry: hashlib.sha256() for entry in entries}
+    for entry, chunk in code_of(file, bundle, entries):
+        digests[entry].update(chunk)
+    return [(entry.id, digests[entry].digest()) for entry in entries]
+
+
+def _reference_changes(before: Fatbin, after: Fatbin) -> Iterator[str]:
+    if before.registered != after.registered:
+        yield "a HIP record does not point at its own bundle"
+    moved = dict(zip(before.bundles, after.bundles, strict=False))
+    expected = [(pointer.place, moved.get(pointer.target)) for pointer in before.pointers]
+    if [(pointer.place, pointer.target) for pointer in after.pointers] != expected:
+        yield "a relocation does not point at its own bundle"
+    values = [moved.get(symbol.value, symbol.value) for symbol in before.symbols.values()]
+    if [symbol.value for symbol in after.symbols.values()] != values:
+        yield "a symbol does not point at its own bundle"
+
+
+def _mapping_changes(before: Image, after: Image) -> Iterator[str]:
+    def meaning(segments: Iterable[Segment]) -> set[Segment]:
+        return {each._replace(offset=0) for each in segments if each.type != h.PT_LOAD}
+
+    def zero_filled(image: Image) -> set[range]:
+        return {range(s.address + s.file_size, s.address + s.memory_size) for s in image.loads}
+
+    def unplaced(header: Header) -> Header:
+        return header._replace(segments_offset=0, sections_offset=0, segment_count=0)
+
+    lost = meaning(before.segments) - meaning(spare_segments(before)) - meaning(after.segments)
+    if lost or zero_filled(before) - zero_filled(after):
+        yield "a program header changed"
+    if unplaced(before.header) != unplaced(after.header):
+        yield "the ELF header changed"
+
+
+def _host_code_changes(before: Fatbin, after: Image) -> Iterator[str]:
+    image, exempt = before.image, _rewritten_bytes(before)
+    for load in image.loads:
+        for piece in _outside(exempt, image.file.part(load.offset, load.file_size, "a segment")):
+            address = load.address + piece.start - load.offset
+            now = after.load_at(address, piece.size)
+            if now is None or now.flags != load.flags:
+                yield f"the host code at {address:#x} is no longer loaded as it was"
+            elif not piece.has_bytes_of(after.at(address, piece.size, "host code")):
+                yield f"the host code after {address:#x} changed"
+    for old, new in zip(image.sections, after.sections, strict=False):
+        if old.is_stored and not old.is_loaded:
+            for piece in _outside(exempt, image.contents(old)):
+                now_there = after.contents(new).part(piece.start - old.offset, piece.size, "data")
+                if not piece.has_bytes_of(now_there):
+                    yield f"section {image.name_of(old)} changed"
+
+
+def _rewritten_bytes(fatbin: Fatbin) -> list[tuple[int, int]]:
+    """The start and end offsets of all that may differ, sorted. Other proofs cover each."""
+    image, header = fatbin.image, fatbin.image.header
+    extents = {
+        (0, h.LITTLE_64.header.size),
+        (header.segments_offset, len(image.segments) * header.segment_size),
+        (header.sections_offset, len(image.sections) * header.section_size),
+        (fatbin.section.offset, fatbin.section.size),
+    }
+    for pointer in fatbin.pointers:
+        extents.add((image.at(pointer.place, WORD.size, "a relocated word").start, WORD.size))
+        if pointer.stored_at is not None:
+            extents.add((pointer.stored_at, WORD.size))
+    extents.update((offset + _SYMBOL_VALUE_AT, 2 * WORD.size) for offset in fatbin.symbols)
+    return sorted((start, start + size) for start, size in extents)
+
+
+def _outside(exempt: Sequence[tuple[int, int]], span: Span) -> Iterator[Span]:
+    position = span.start
+    for index in range(bisect_right(exempt, position, key=lambda pair: pair[1]), len(exempt)):
+        start, end = exempt[index]
+        if start >= span.end:
+            break
+        if start > position:
+            yield span.part(position - span.start, start - position, "host code")
+        position = max(position, end)
+    if position < span.end:
+        yield span.after(position - span.start, "host code")

@@ -1,0 +1,160 @@
+"""Making a library load from any prefix: a relative run path, and no executable stack.
+
+patchelf has exited 0 after corrupting files, so it works on a copy, and the copy replaces the
+original only once it is shown to differ in nothing else. Never strip a file afterwards.
+"""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+
+from rocforge.elf import headers as h
+from rocforge.elf.headers import Segment, Symbol
+from rocforge.elf.image import Image, open_image
+from rocforge.elf.linkage import Elf, describe
+from rocforge.elf.segments import write_segments
+from rocforge.elf.soundness import problems_of, require_sound
+from rocforge.errors import BuildError, CheckFailedError, InputError, MachineError
+from rocforge.files import replacing
+
+_RELATIVE = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/[^:\0]*)?")
+_PLAIN_STACK = Segment(h.PT_GNU_STACK, h.PF_R | h.PF_W, 0, 0, 0, 0, 0, 16)
+# These are compared by what they mean, as patchelf has to edit them.
+_EDITED_SECTIONS = {".dynamic", ".dynstr", ".dynsym", ".gnu.version_r"}
+_EDITED_TAGS = {h.DT_NEEDED, h.DT_RPATH, h.DT_RUNPATH, h.DT_STRSZ}
+# patchelf may move what only the loader refers to. Soundness covers where these tags then point.
+_MOVABLE_TAGS = {h.DT_STRTAB, h.DT_SYMTAB, h.DT_HASH, h.DT_GNU_HASH, h.DT_VERSYM, h.DT_VERNEED}
+_MOVABLE_TAGS |= {h.DT_RELA, h.DT_JMPREL}
+
+
+def relocate(
+    path: Path, run_paths: Sequence[str], patchelf: Path, renamed: Mapping[str, str] | None = None
+) -> None:
+    """Give `path` exactly these run paths and a stack that is not executable, in place.
+
+    They go in DT_RPATH: unlike DT_RUNPATH it outranks LD_LIBRARY_PATH, where a system ROCm
+    often is. A hard link to the file keeps the old bytes. `renamed` gives new names to libraries
+    that it needs.
+    """
+    for run_path in run_paths:
+        if not _RELATIVE.fullmatch(run_path):
+            raise InputError(f"The run path {run_path!r} is not relative.", "Start it at $ORIGIN.")
+    path = path.resolve()
+    with open_image(path) as before:
+        require_sound(before)
+        old = describe(before)
+        wanted = replace(old, rpath=tuple(run_paths), runpath=(), executable_stack=False)
+        wanted = _with_names(wanted, renamed or {})
+        if old == wanted:
+            return
+        if before.encoding != h.LITTLE_64 or not old.is_dynamic or not before.sections:
+            raise before.file.unsupported(
+                "relocating needs a 64-bit, dynamically linked file with section headers",
+                "Use the file as its linker wrote it.",
+            )
+        with replacing(path) as draft:
+            _patch(patchelf, path, draft, old, wanted)
+            if harm := _finish_and_compare(before, wanted, draft):
+                raise CheckFailedError(
+                    f"{patchelf} damaged its copy of {path}: {harm}.",
+                    "The original is intact. Use patchelf 0.17.2.",
+                )
+            shutil.copymode(path, draft)
+
+
+def _with_names(elf: Elf, renamed: Mapping[str, str]) -> Elf:
+    versions: dict[str, tuple[str, ...]] = {}
+    for name, needs in elf.version_needs.items():
+        versions[renamed.get(name, name)] = versions.get(renamed.get(name, name), ()) + needs
+    needed = tuple(renamed.get(name, name) for name in elf.needed)
+    return replace(elf, needed=needed, version_needs=versions)
+
+
+def _patch(patchelf: Path, source: Path, draft: Path, old: Elf, wanted: Elf) -> None:
+    names = zip(old.needed, wanted.needed, strict=True)
+    steps = [["--replace-needed", was, now] for was, now in names if was != now]
+    if (old.rpath, old.runpath) != (wanted.rpath, ()):
+        # Given both tags, patchelf would edit one and leave the other.
+        if not wanted.rpath or (old.rpath and old.runpath):
+            steps.append(["--remove-rpath"])
+        if wanted.rpath:
+            steps.append(["--force-rpath", "--set-rpath", ":".join(wanted.rpath)])
+    shutil.copyfile(source, draft)
+    for step in steps:
+        try:
+            run = subprocess.run([patchelf, *step, draft], capture_output=True, check=False)
+        except OSError as error:
+            raise MachineError(
+                f"{patchelf} cannot be run: {error.strerror}.", "Install patchelf 0.17.2."
+            ) from None
+        if run.returncode:
+            said = run.stderr.decode(errors="replace").strip() or f"exit code {run.returncode}"
+            raise BuildError(
+                f"patchelf failed on {source}: {said}.",
+                "The original is intact. patchelf needs memory for twice the file's size.",
+            )
+
+
+def _finish_and_compare(before: Image, wanted: Elf, draft: Path) -> str | None:
+    try:
+        _clear_executable_stack(draft)
+        with open_image(draft, "the copy") as after:
+            return next(_differences(before, wanted, after), None)
+    except InputError as error:
+        return error.cause.removesuffix(".")
+
+
+def _clear_executable_stack(path: Path) -> None:
+    with open_image(path, "the copy") as image, path.open("r+b") as output:
+        stack = image.segment(h.PT_GNU_STACK)
+        if stack is None:
+            write_segments(output, image, image.header, [*image.segments, _PLAIN_STACK])
+        elif stack.flags & h.PF_X:
+            cleared = stack._replace(flags=stack.flags & ~h.PF_X)
+            segments = [cleared if each == stack else each for each in image.segments]
+            write_segments(output, image, image.header, segments)
+
+
+def _differences(before: Image, wanted: Elf, after: Image) -> Iterator[str]:
+    yield from problems_of(after)
+    if describe(after) != wanted or _tags(after) != _tags(before):
+        yield "its dynamic section is not what was asked for"
+    if any(old != new for old, new in zip_longest(_symbols(before), _symbols(after))):
+        yield "its dynamic symbols changed"
+    # patchelf sorts the sections, so they are paired by name.
+    remaining = {(after.name_of(new), new.size): new for new in after.sections if new.is_loaded}
+    for old in filter(lambda section: section.is_loaded, before.sections):
+        name = before.name_of(old)
+        new = remaining.get((name, old.size))
+        if name in _EDITED_SECTIONS:
+            continue
+        if new is None or not before.contents(old).has_bytes_of(after.contents(new)):
+            yield f"section {name} changed"
+        elif old.type == h.SHT_PROGBITS and name != ".interp":
+            was, now = before.load_at(old.address, old.size), after.load_at(new.address, new.size)
+            if old.address != new.address or not was or not now or was.flags != now.flags:
+                yield f"section {name} is no longer loaded as it was"
+
+
+def _tags(image: Image) -> list[tuple[int, int]]:
+    return [
+        (tag, 0 if tag in _MOVABLE_TAGS else value)
+        for tag, value in image.dynamic
+        if tag not in _EDITED_TAGS
+    ]
+
+
+def _symbols(image: Image) -> Iterator[tuple[bytes, int, int, int]]:
+    """Names are compared too: patchelf overwrites the old run path, whose tail one may share."""
+    table = image.section(".dynsym")
+    if table is None:
+        return
+    names = image.dynamic_strings.read("the dynamic string table")
+    for symbol in map(Symbol._make, image.contents(table).table(h.SYMBOL, "the symbol table")):
+        name = names[symbol.name_offset : names.find(b"\0", symbol.name_offset)]
+        # A section's own symbol, which has no name, follows the section when it moves.
+        yield name, symbol.info, symbol.size, symbol.value if name not in (b"", b"_DYNAMIC") else 0

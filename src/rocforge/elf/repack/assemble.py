@@ -1,0 +1,75 @@
+"""Laying a selection out as a relocatable package."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from rocforge.catalog.targets import GpuTarget
+from rocforge.elf.bundles import read_bundles
+from rocforge.elf.kernel_data import copy_kernel_data
+from rocforge.elf.prune import prune_library
+from rocforge.elf.relocate import relocate
+from rocforge.elf.repack.selection import Library, Selection
+
+
+def assemble(
+    selection: Selection,
+    component: str,
+    prefix: Path,
+    gpus: Sequence[GpuTarget] | None,
+    patchelf: Path,
+) -> None:
+    """Copy `selection` into `prefix`, keeping only the code of `gpus`, or all of it for None."""
+    lib = prefix / "lib"
+    private = lib / "rocforge" / component
+    own = ["$ORIGIN", f"$ORIGIN/{private.relative_to(lib)}"] if selection.private else ["$ORIGIN"]
+    sonames = {name: library.elf.soname or name for name, library in selection.private.items()}
+    brought = {sonames[name]: library for name, library in selection.private.items()}
+    for libraries, folder, run_paths in (
+        (selection.libraries, lib, own),
+        (brought, private, ["$ORIGIN", "$ORIGIN/../.."]),
+    ):
+        for soname, library in libraries.items():
+            _place(library, folder / soname, gpus)
+            relocate(folder / soname, run_paths, patchelf, renamed=sonames)
+    for soname in selection.libraries:
+        for_linkers = soname.partition(".so")[0] + ".so"
+        if for_linkers != soname:
+            (lib / for_linkers).symlink_to(soname)
+
+    for name, path in selection.headers.items():
+        _copy(path, prefix / "include" / name)
+    for destination, folder in selection.data.items():
+        copy_kernel_data(folder, prefix / destination, gpus)
+
+
+def copy_licences(selection: Selection, folder: Path) -> None:
+    for name, path in selection.licences.items():
+        _copy(path, folder / name)
+    if not selection.licences:
+        notice = "The ROCm that this was taken from had no licence text for it; see its metadata.\n"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "NOTICE").write_text(notice)
+        print(f"warning: {notice}", end="")
+
+
+def _place(library: Library, destination: Path, gpus: Sequence[GpuTarget] | None) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if gpus and read_bundles(library.path):
+        prune_library(library.path, destination, gpus)
+    else:
+        shutil.copyfile(library.path, destination)
+    destination.chmod(0o755)
+    before, after = (path.stat().st_size / 1e6 for path in (library.path, destination))
+    print(f"{destination.name}: {before:.1f} MB -> {after:.1f} MB", flush=True)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    """Links are followed: ROCm's point all over its tree."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        for child in source.iterdir():
+            if child.exists() and not source.resolve().is_relative_to(child.resolve()):
+                _copy(child, destination / child.name)
+    else:
+        shutil.copyfile(source, destination)

@@ -1,0 +1,176 @@
+"""Finding a component's files, and the libraries that must come with them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from rocforge.elf.linkage import Elf, is_elf, read_elf
+from rocforge.elf.repack.spec import RepackSpec
+from rocforge.errors import MachineError
+
+GLIBC = (
+    "ld-linux-x86-64.so.2",
+    "libc.so.6",
+    "libdl.so.2",
+    "libm.so.6",
+    "libmvec.so.1",
+    "libpthread.so.0",
+    "libresolv.so.2",
+    "librt.so.1",
+    "libutil.so.1",
+)
+_LICENCE_DIRS = ("share/doc", "*/share/doc", "/usr/share/doc", "/usr/share/licenses")
+_LICENCE_FILES = ("copyright", "licen[cs]e*", "copying*", "notice*")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """An installed ROCm, which may lie inside a build root that this process has not entered."""
+
+    rocm_path: PurePath
+    root: Path = Path("/")
+    resolve: Callable[[PurePath], Path] = lambda path: Path(os.path.realpath(path))
+    """From a path as the ROCm sees it to the real file as this process does."""
+
+    def inside(self, path: Path) -> PurePath:
+        return PurePath("/", path.relative_to(self.root))
+
+    def glob(self, folders: Iterable[str], pattern: str) -> Iterator[tuple[str, Path]]:
+        """The names and real paths of what matches, in the order of `folders`."""
+        for folder in folders:
+            for match in self._expand(self.rocm_path / folder / pattern):
+                if (real := self.resolve(match)).exists():
+                    yield match.name, real
+
+    def _expand(self, pattern: PurePath) -> list[PurePath]:
+        literal = self.rocm_path if pattern.is_relative_to(self.rocm_path) else PurePath("/")
+        found = [literal]
+        for part in pattern.relative_to(literal).parts:
+            found = [path / name for path in found for name in self._names(path, part)]
+        return found
+
+    def _names(self, folder: PurePath, pattern: str) -> list[str]:
+        if not any(wildcard in pattern for wildcard in "*?["):
+            return [pattern]
+        real = self.resolve(folder)
+        names = (path.name for path in real.iterdir()) if real.is_dir() else ()
+        return sorted(name for name in names if fnmatchcase(name, pattern))
+
+
+@dataclass(frozen=True)
+class Library:
+    path: Path
+    elf: Elf
+
+
+@dataclass(frozen=True)
+class Selection:
+    libraries: Mapping[str, Library]
+    """By soname."""
+    private: Mapping[str, Library]
+    """By the name under which each is linked. One file may go by several."""
+    external: frozenset[str]
+    headers: Mapping[str, Path]
+    data: Mapping[str, Path]
+    licences: Mapping[str, Path]
+
+
+def select(order: RepackSpec, tree: Tree) -> Selection:
+    libraries = {}
+    for name in (*order.libraries, *order.optional):
+        library = _find(tree, order.library_dirs, name, f"{name}.[0-9]*")
+        if library:
+            libraries[library.elf.soname or name] = library
+        elif name in order.libraries:
+            raise MachineError(
+                f"{name} is not in {tree.rocm_path} (looked in {', '.join(order.library_dirs)}).",
+                f"Install ROCm's {order.component}.",
+            )
+    private, external = _follow(order, tree, libraries)
+    licences = [*order.licences]
+    licences += [folder for name in private for folder in (_policy(order, name) or "").split()]
+    beside = [str(tree.inside(library.path.parent)) for library in libraries.values()][:1]
+    return Selection(
+        libraries=libraries,
+        private=private,
+        external=external,
+        headers=dict(
+            reversed([m for p in order.headers for m in tree.glob(order.include_dirs, p)])
+        ),
+        data=dict(_data(order, tree, beside or ["lib"])),
+        licences=dict(_licences(tree, licences)),
+    )
+
+
+def _find(tree: Tree, folders: Iterable[str], *patterns: str) -> Library | None:
+    matches = (path for folder in folders for p in patterns for _, path in tree.glob([folder], p))
+    return next((Library(path, read_elf(path)) for path in matches if is_elf(path)), None)
+
+
+def _follow(
+    order: RepackSpec, tree: Tree, libraries: Mapping[str, Library]
+) -> tuple[dict[str, Library], frozenset[str]]:
+    """Walk what `libraries` link, bringing along all that no other package provides."""
+    private: dict[str, Library] = {}
+    external = set()
+    waiting = [([name], library) for name, library in libraries.items()]
+    while waiting:
+        chain, library = waiting.pop()
+        for soname in library.elf.needed:
+            if soname in (*GLIBC, *libraries, *private):
+                continue
+            if any(fnmatchcase(soname, pattern) for pattern in order.external):
+                external.add(soname)
+                continue
+            private[soname] = _bring(order, tree, library, [*chain, soname])
+            waiting.append(([*chain, soname], private[soname]))
+    return dict(sorted(private.items())), frozenset(external)
+
+
+def _bring(order: RepackSpec, tree: Tree, user: Library, chain: list[str]) -> Library:
+    soname = chain[-1]
+    if _policy(order, soname) is None:
+        raise MachineError(
+            f"No rule says where {soname} comes from ({' -> '.join(chain)}).",
+            "Add one that sets `from_conda` or `private`; see docs/releases.md.",
+        )
+    origin = str(tree.inside(user.path.parent))
+    run_path = [
+        entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
+        for entry in user.elf.runpath or user.elf.rpath
+    ]
+    library = _find(tree, [*run_path, *order.library_dirs, *order.system_dirs], soname)
+    if not library:
+        raise MachineError(
+            f"{soname} is not installed ({' -> '.join(chain)}).",
+            "Install the system package that has it.",
+        )
+    return library
+
+
+def _policy(order: RepackSpec, soname: str) -> str | None:
+    return next((v for pattern, v in order.private.items() if fnmatchcase(soname, pattern)), None)
+
+
+def _data(order: RepackSpec, tree: Tree, beside: list[str]) -> Iterator[tuple[str, Path]]:
+    for destination, patterns in order.data.items():
+        folders = (path for p in patterns for _, path in tree.glob(beside, p) if path.is_dir())
+        if folder := next(folders, None):
+            yield destination, folder
+
+
+def _licences(tree: Tree, patterns: Iterable[str]) -> Iterator[tuple[str, Path]]:
+    # The system's folders may describe another ROCm, so the first place that has any wins.
+    for pattern in patterns:
+        for place in _LICENCE_DIRS:
+            found = [
+                (f"{owner}/{name}", path)
+                for owner, folder in tree.glob([place], pattern)
+                for name, path in tree.glob([str(tree.inside(folder))], "*")
+                if path.is_file() and any(fnmatchcase(name.lower(), f) for f in _LICENCE_FILES)
+            ]
+            yield from found
+            if found:
+                break

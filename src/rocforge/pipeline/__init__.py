@@ -1,0 +1,1 @@
+"""The whole way from a request to tested packages in a channel."""

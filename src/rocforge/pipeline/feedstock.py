@@ -1,0 +1,38 @@
+"""A product's recipe as a feedstock that conda-smithy can lint and rerender."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rocforge.errors import InputError
+from rocforge.files import write_atomically
+from rocforge.pipeline.render import render_from_table
+from rocforge.recipe.recipe import CONFIG
+from rocforge.recipe.templates import quote, render_template
+from rocforge.resolve.plan import Plan
+from rocforge.resources import DATA
+
+_SETTINGS = "conda-forge.yml"
+
+
+def write_feedstock(
+    plan: Plan, folder: Path, channel: str | None, image: str | None, maintainers: Sequence[str]
+) -> None:
+    """What lies under the product is not in it: `channel` must have that."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.", "Choose another --output.")
+    name = plan.package_name(plan.product.name)
+    recipe = next(recipe for recipe in render_from_table(plan) if recipe.folder == name)
+    extra = render_template(
+        "recipes/common/maintainers.yaml.j2", maintainers=maintainers or [f"conda-forge/{name}"]
+    )
+    pins = (DATA / CONFIG).read_text()
+    if channel:
+        pins = pins.replace("  - conda-forge\n", f"  - {quote(channel + ',conda-forge')}\n")
+    if image:
+        pins += f"\ndocker_image:\n  - {quote(image)}\n"
+    files = {"meta.yaml": recipe.files["meta.yaml"] + extra, CONFIG: pins.encode()}
+    replace(recipe, folder="recipe", files={**recipe.files, **files}).write(folder)
+
+    if not (folder / _SETTINGS).exists():  # it is the maintainers' to edit
+        write_atomically(folder / _SETTINGS, (DATA / "recipes/common" / _SETTINGS).read_bytes())

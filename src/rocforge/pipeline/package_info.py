@@ -1,0 +1,95 @@
+"""What a finished package says about itself."""
+
+import json
+import tarfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import zstandard
+
+from rocforge.catalog.model import CxxAbi, Profile, Supplier, System
+from rocforge.catalog.table import load_table
+from rocforge.catalog.targets import GpuTarget
+from rocforge.catalog.version import RocmVersion
+from rocforge.channel.folder import add_to_folder
+from rocforge.channel.records import SUBDIR, read_record
+from rocforge.channel.repodata import REPODATA
+from rocforge.errors import InputError
+from rocforge.recipe.provenance import FORMAT
+from rocforge.verify.smoke import TestedProduct
+
+_LARGEST_ABOUT = 1 << 22
+_UNDER = ("rocforge-", "rocm-", "magma-rocm", "miopen-rocm", "libtorch-")
+
+
+@dataclass(frozen=True)
+class PackageInfo:
+    path: Path
+    spec: str
+    depends: tuple[str, ...]
+    supplier: Supplier
+    system: System
+    subject: TestedProduct
+    """Its `product` is the component, which need not be a product."""
+    number: int
+    python: str | None
+    profile: Profile
+    cxx_abi: CxxAbi
+
+    @property
+    def glibc_of_rocm(self) -> str:
+        """The floor of the ROCm packages under this one, where the table knows it."""
+        rows = (row for row in load_table().releases if row.version == self.subject.rocm)
+        return next((row.supplied_by(self.supplier).glibc for row in rows), None) or "0"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        record = read_record(path)
+        try:
+            provenance = _about(path)["extra"]["rocforge"]
+            if provenance["format"] > FORMAT:
+                raise InputError(f"{path.name} is from a newer rocforge.", "Upgrade rocforge.")
+            rocm = RocmVersion.parse(provenance["rocm"])
+            targets = [GpuTarget.parse(target) for target in provenance["targets"]]
+            unlisted = System(provenance["os"], family="", glibc="")
+            return cls(
+                path=path.resolve(),
+                spec="{name} =={version} {build}".format_map(record),
+                depends=tuple(record["depends"]),
+                supplier=Supplier(provenance["supplier"]),
+                system=load_table().systems.get(unlisted.name, unlisted),
+                subject=TestedProduct(provenance["component"], record["version"], rocm, targets),
+                number=record["build_number"],
+                python=provenance["python"],
+                profile=Profile(provenance["profile"]),
+                cxx_abi=CxxAbi(provenance.get("cxx_abi", CxxAbi.CXX11)),
+            )
+        except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path.name} is not a library that `rocforge build` made.",
+                "Name one such as magma-rocmX.Y; `rocforge audit` takes any package.",
+            ) from error
+
+
+def channel_of(package: Path, spare: Path) -> Path:
+    """The channel that `package` lies in, or else one made at `spare` of the packages beside it."""
+    if package.parent.name == SUBDIR and (package.parent / REPODATA).is_file():
+        return package.parents[1]
+    under = (path for start in _UNDER for path in sorted(package.parent.glob(f"{start}*.conda")))
+    add_to_folder(spare, list(dict.fromkeys([package, *under])))
+    return spare
+
+
+def _about(package: Path) -> Any:
+    with zipfile.ZipFile(package) as archive:
+        stream = archive.open(f"info-{package.stem}.tar.zst")
+        with (
+            zstandard.ZstdDecompressor().stream_reader(stream) as plain,
+            tarfile.open(fileobj=plain, mode="r|") as tar,
+        ):
+            for member in tar:
+                if member.name == "info/about.json" and (content := tar.extractfile(member)):
+                    return json.loads(content.read(_LARGEST_ABOUT))
+    raise KeyError("info/about.json")

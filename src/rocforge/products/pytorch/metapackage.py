@@ -1,0 +1,71 @@
+"""`pytorch-rocm`, the package that users ask for. docs/install.md says what it does."""
+
+from dataclasses import replace
+
+from rocforge.catalog.targets import GpuTarget, set_label
+from rocforge.recipe.context import RecipeContext
+from rocforge.recipe.mutexes import gpu_mutex_spec, metapackage
+from rocforge.recipe.recipe import Recipe
+from rocforge.recipe.vendored import data_files
+from rocforge.resolve.plan import Plan, TargetSet
+
+NAME = "pytorch-rocm"
+_ARCH = "__amdgpu_arch"
+# Clients read settings from this folder of the environment that they are changing.
+_PIN = 'install -D -m 644 "$RECIPE_DIR/pins.yaml" "$PREFIX/condarc.d/pytorch-rocm.yaml"'
+
+
+def pytorch_rocm_recipes(context: RecipeContext) -> list[Recipe]:
+    """One build for any machine, and a preferred one for each GPU that the client can recognise."""
+    plan = context.plan
+    recipes = [_build(plan, "any", "for AMD GPUs", folder=NAME)]
+    for targets in plan.target_sets:
+        processors = list(dict.fromkeys(target.processor for target in targets))
+        if len(processors) == 1 or len(plan.target_sets) == 1:
+            recipes += [_for_gpu(plan, GpuTarget(name), targets) for name in processors]
+    return recipes
+
+
+def needs_gpu(recipe: Recipe) -> bool:
+    """Whether the package installs only where the client sees one particular GPU."""
+    return recipe.is_metapackage and _ARCH.encode() in recipe.files["meta.yaml"]
+
+
+def _for_gpu(plan: Plan, gpu: GpuTarget, targets: TargetSet) -> Recipe:
+    is_alone = all(target.processor == gpu.processor for target in targets)
+    return _build(
+        plan,
+        set_label(targets) if is_alone else f"{gpu}_in_{set_label(targets)}",
+        f"for {gpu}",
+        folder=f"{NAME}-{gpu}",
+        # A set of its own is preferred to a wider one that was not pruned.
+        number=2 if is_alone else 1,
+        # The mutex does not need the GPU itself, or a login node could not choose another's set.
+        needs=(f"{_ARCH} =={'.'.join(map(str, gpu.version))}", gpu_mutex_spec(targets)),
+        targets=targets,
+    )
+
+
+def _build(
+    plan: Plan,
+    label: str,
+    purpose: str,
+    *,
+    folder: str,
+    number: int = 0,
+    needs: tuple[str, ...] = (),
+    targets: TargetSet | None = None,
+) -> Recipe:
+    # Any version, Python, profile and supplier will do, so every build makes this very file.
+    recipe = metapackage(
+        NAME,
+        plan.rocm.release,
+        f"{plan.rocm.tag}_{label}",
+        summary=f"PyTorch and the ROCm under it, {purpose}",
+        number=number,
+        run=[*needs, f"pytorch * {plan.rocm.tag}_*"],
+        targets=targets,
+        folder=folder,
+        script=_PIN,
+    )
+    return replace(recipe, files={**recipe.files, **data_files("recipes/pytorch-rocm/pins.yaml")})

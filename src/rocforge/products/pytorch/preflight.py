@@ -1,0 +1,87 @@
+"""Finding out in a minute what would otherwise stop PyTorch's build after hours."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rocforge.catalog.model import Profile
+from rocforge.elf.linkage import read_elf
+from rocforge.elf.minimum_versions import minimum_versions
+from rocforge.errors import MachineError
+from rocforge.products.pytorch.options import Options
+from rocforge.recipe.context import RecipeContext
+from rocforge.settings import Settings
+from rocforge.suppliers.provide import RocmInstall
+from rocforge.system.conda import can_solve
+
+_TOOLS = ("ccache", "cmake 3.*", "ninja")
+# Gigabytes of disk: once, and for each target.
+_DISK = {Profile.RELEASE: (12, 4), Profile.QUICK: (8, 6)}
+
+
+def preflight(context: RecipeContext, supply: RocmInstall, settings: Settings) -> None:
+    """Raises with everything that is lacking. The inventory has seen to libraries and targets."""
+    options = Options.of(context)
+    problems = [
+        *_missing_headers(options, supply),
+        *_missing_packages(context, options, supply, settings),
+        *_missing_room(context, options, settings),
+    ]
+    if problems:
+        raise MachineError(
+            "\n".join(["PyTorch cannot be built here:", *map("  {}".format, problems)])
+        )
+
+
+def _missing_headers(options: Options, supply: RocmInstall) -> Iterator[str]:
+    for name in options.facts["torch_headers"]:
+        if not any(supply.tree.glob(options.facts["include_dirs"], name)):
+            yield f"{supply.rocm_path} has no {name} headers. Install ROCm's package of them."
+
+
+def _missing_packages(
+    context: RecipeContext, options: Options, supply: RocmInstall, settings: Settings
+) -> Iterator[str]:
+    runtime = _cxx_runtime(options, supply)
+    for python in context.plan.pythons:
+        interpreter, *specs = options.host(python)
+        specs += [*_TOOLS, *runtime]
+        if can_solve([interpreter, *specs], settings):
+            continue
+        if not can_solve([interpreter], settings):
+            yield f"conda-forge has no Python {python}. Choose another with PYTHON_VERSION."
+            continue
+        lacking = [spec for spec in specs if not can_solve([interpreter, spec], settings)]
+        if too_new := [spec for spec in lacking if spec in runtime]:
+            yield f"ROCm's compiler needs {too_new[0]}, which conda-forge lacks. Use an older GCC."
+        if others := [spec for spec in lacking if spec not in runtime]:
+            yield f"conda-forge lacks these for Python {python}: {'; '.join(others)}."
+        if not lacking:
+            yield f"These cannot be installed together for Python {python}: {'; '.join(specs)}."
+
+
+def _cxx_runtime(options: Options, supply: RocmInstall) -> list[str]:
+    """What a program would require that used all of the compiler's C++ library."""
+    for _, path in supply.tree.glob(options.facts["system_dirs"], "libstdc++.so.6"):
+        library = read_elf(path)
+        user = replace(
+            library,
+            needed=("libstdc++.so.6",),
+            version_needs={"libstdc++.so.6": tuple(library.version_definitions)},
+        )
+        return [minimum_versions([user])["libstdcxx"]]
+    return []
+
+
+def _missing_room(context: RecipeContext, options: Options, settings: Settings) -> Iterator[str]:
+    once, each = _DISK[context.plan.request.profile]
+    needed = once + each * len(context.plan.targets)
+    if (free := shutil.disk_usage(settings.cache).free / 1e9) < needed:
+        yield (
+            f"It needs {needed} GB in {settings.cache}, and {free:.0f} GB is free. "
+            "Free some, or set ROCFORGE_CACHE to a folder on a larger disk."
+        )
+    one_job = int(options.settings["JOB_MEGABYTES"])
+    if (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6) < one_job:
+        yield f"One compiler may take {one_job} MB of memory, and this machine has {memory} MB."

@@ -1,0 +1,1 @@
+"""Conda recipes, and what products make them from."""

@@ -1,0 +1,102 @@
+"""The empty packages that keep an environment to one release and one set of GPUs."""
+
+from collections.abc import Sequence
+
+from rocforge.catalog.targets import set_label
+from rocforge.recipe.recipe import PROVENANCE, Recipe
+from rocforge.recipe.templates import render_template
+from rocforge.resolve.naming import folder_name
+from rocforge.resolve.plan import Plan, TargetSet
+
+RELEASE_MUTEX = "rocforge-release"
+GPU_MUTEX = "rocm-gfx"
+_GPU_MUTEX_VERSION = "1"
+_NUMBERS_PER_TARGET = 100
+
+
+def release_mutex_spec(plan: Plan) -> str:
+    return f"{RELEASE_MUTEX} {plan.rocm.release} {plan.supplier}"
+
+
+def gpu_mutex_spec(targets: TargetSet) -> str:
+    return f"{GPU_MUTEX} {_GPU_MUTEX_VERSION} {set_label(targets)}"
+
+
+def widest_first(targets: TargetSet) -> int:
+    """What to add to a build number so that the solver, if left to itself, takes the most GPUs."""
+    return _NUMBERS_PER_TARGET * (len({target.processor for target in targets}) - 1)
+
+
+def mutex_recipes(plan: Plan) -> list[Recipe]:
+    recipes = [
+        metapackage(
+            RELEASE_MUTEX,
+            plan.rocm.release,
+            plan.supplier,
+            summary="Keeps an environment to one ROCm release from one supplier",
+        )
+    ]
+    for targets in plan.target_sets:
+        label = set_label(targets)
+        mutex = metapackage(
+            GPU_MUTEX,
+            _GPU_MUTEX_VERSION,
+            label,
+            summary="Keeps an environment to one set of AMD GPUs",
+            number=widest_first(targets),
+            # Otherwise a newer CPU build from another channel can take PyTorch's place.
+            constraints=["libtorch * rocm*", "pytorch * rocm*"],
+            targets=targets,
+            folder=folder_name(plan, GPU_MUTEX, targets),
+        )
+        recipes += [mutex, *_selectors(plan, targets)]
+    return recipes
+
+
+def metapackage(
+    name: str,
+    version: str,
+    build: str,
+    *,
+    summary: str,
+    number: int = 0,
+    run: Sequence[str] = (),
+    constraints: Sequence[str] = (),
+    targets: TargetSet | None = None,
+    folder: str | None = None,
+    script: str | None = None,
+) -> Recipe:
+    """Its file is the same wherever it is built, so its name must say all that it holds."""
+    meta = render_template(
+        "recipes/common/metapackage.yaml.j2",
+        name=name,
+        version=version,
+        build=build,
+        number=number,
+        run=run,
+        constraints=constraints,
+        summary=summary,
+        script=script,
+    )
+    files = {"meta.yaml": meta, PROVENANCE: b"{}\n"}
+    return Recipe(name, version, build, folder or name, files, targets=targets)
+
+
+def _selectors(plan: Plan, targets: TargetSet) -> list[Recipe]:
+    """`conda update --all` forgets a build string that was asked for, but not a package."""
+    processors = list(dict.fromkeys(target.processor for target in targets))
+    if len(processors) > 1 and len(plan.target_sets) > 1:
+        return []
+    return [
+        metapackage(
+            f"rocm-{processor}",
+            _GPU_MUTEX_VERSION,
+            set_label(targets),
+            summary=f"Chooses the ROCm packages for {processor}",
+            # A set of its own is preferred to a wider one that was not pruned.
+            number=int(len(processors) == 1),
+            run=[gpu_mutex_spec(targets)],
+            targets=targets,
+        )
+        for processor in processors
+    ]

@@ -1,0 +1,103 @@
+"""Turns .deb files into a root, as mmdebstrap's `extract` variant does.
+
+No maintainer script runs, which is why root and an ordinary user get the same result. The
+little that a compiler needs from those scripts is done here.
+"""
+
+import os
+import pwd
+import re
+from pathlib import Path, PurePosixPath
+
+from rocforge.files import write_atomically
+from rocforge.roots.sandbox import HOST_FILES, Bubblewrap
+from rocforge.system.process import Log
+
+_MERGED = ("bin", "lib", "lib64", "sbin")
+_LIB = "usr/lib/x86_64-linux-gnu"
+_INCLUDE = "usr/include/x86_64-linux-gnu"
+# What update-alternatives would link: each link, and patterns for its target, best first.
+_ALTERNATIVES = {
+    "usr/bin/awk": ("gawk", "mawk"),
+    "usr/bin/c++": ("g++",),
+    "usr/bin/cc": ("gcc",),
+    "usr/bin/f95": ("gfortran",),
+    "usr/bin/sh": ("dash",),
+    "usr/bin/which": ("which.debianutils",),
+    "opt/rocm": ("rocm-[0-9]*",),
+    f"{_INCLUDE}/cblas.h": ("openblas-*/cblas.h", "cblas-netlib.h"),
+    f"{_INCLUDE}/f77blas.h": ("openblas-*/f77blas.h",),
+    f"{_INCLUDE}/openblas_config.h": ("openblas-*/openblas_config.h",),
+    f"{_LIB}/libopenblas.so": ("openblas-*/libopenblas.so",),
+    f"{_LIB}/libopenblas.so.0": ("openblas-*/libopenblas.so.0",),
+    **{
+        f"{_LIB}/lib{name}.{suffix}": (f"openblas-*/lib{name}.{suffix}", f"{name}/*{name}.{suffix}")
+        for name in ("blas", "lapack")
+        for suffix in ("so", "so.3")
+    },
+}
+_EXTRACT = (
+    'dpkg-deb --fsys-tarfile "$1" | tar --extract --verbose --quoting-style=literal'
+    " --keep-directory-symlink --no-same-owner --no-same-permissions"
+)
+
+
+def prepare(root: Path) -> None:
+    """Merge /usr first, so that packages from before and after the merge land in one place."""
+    for name in _MERGED:
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+
+
+def extract(deb: Path, root: Path, log: Log) -> tuple[str, ...]:
+    """Unpack `deb`, and return the paths in the root of its files and links."""
+    names = log.run(
+        ["bash", "-o", "pipefail", "-c", f'cd "$2" && {_EXTRACT}', "-", deb, root],
+        failure=f"Could not unpack {deb.name}",
+    )
+    return tuple(
+        merged(PurePosixPath("/", name))
+        for name in names
+        if not name.endswith("/") and not name.startswith("tar: ")
+    )
+
+
+def merged(path: PurePosixPath) -> str:
+    return re.sub(rf"^/({'|'.join(_MERGED)})/", r"/usr/\1/", str(path))
+
+
+def configure(root: Path, log: Log) -> None:
+    for name, patterns in _ALTERNATIVES.items():
+        link = root / name
+        targets = [path for pattern in patterns for path in sorted(link.parent.glob(pattern))]
+        if targets and not os.path.lexists(link):
+            link.symlink_to(targets[0].relative_to(link.parent))
+    for path in HOST_FILES:
+        placeholder = root / path.relative_to("/")
+        placeholder.parent.mkdir(parents=True, exist_ok=True)
+        placeholder.touch()
+    (root / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
+    add_account(root)
+    # Being the first command to run in the root, this also proves that one can.
+    ldconfig = ["/usr/sbin/ldconfig", "-X", "-i", "-C", str(root / "etc/ld.so.cache")]
+    log.run(
+        Bubblewrap(root).wrap(ldconfig, env={}, cwd=Path("/"), writable=[root / "etc"]),
+        failure="The new build root does not run",
+    )
+
+
+def add_account(root: Path) -> None:
+    """Name the current user in the root: git and Python fail for a user that has no name."""
+    uid, gid = os.getuid(), os.getgid()
+    try:
+        user = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        user = f"user{uid}"
+    for name, number, line in (
+        ("passwd", uid, f"{user}:x:{uid}:{gid}::/tmp:/bin/bash\n"),
+        ("group", gid, f"{user}:x:{gid}:\n"),
+    ):
+        file = root / "etc" / name
+        known = file.read_text() if file.exists() else ""
+        if f":x:{number}:" not in known:
+            write_atomically(file, known + line)

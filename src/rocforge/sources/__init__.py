@@ -1,0 +1,1 @@
+"""Fetching a product's source, and recording exactly what it is."""

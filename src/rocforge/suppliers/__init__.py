@@ -1,0 +1,1 @@
+"""Where ROCm comes from: this machine, Debian or AMD's repository."""

@@ -1,0 +1,1 @@
+"""The cache, downloads, processes, conda environments and archives."""

@@ -1,1 +1,0 @@
-"""Where ROCm, build roots, sources and the conda tools come from."""

@@ -1,0 +1,35 @@
+"""Run paths must mean the same on every machine."""
+
+from collections.abc import Iterator
+
+from rocforge.verify.audit.evidence import RUNTIMES, Evidence, Fault, error, warning
+from rocforge.verify.audit.loader import ORIGIN, run_paths
+
+
+def check(evidence: Evidence) -> Iterator[Fault]:
+    for binary in evidence.contents.binaries:
+        for entry in dict.fromkeys(run_paths(binary)):
+            if entry.startswith("/") and not evidence.subject.place(entry):
+                # Some of conda-forge's binaries still name the folder that they were built in.
+                yield (warning if evidence.is_stock(binary) else error)(
+                    binary.path,
+                    f"The run path {entry} is absolute. On a machine that has that folder, its "
+                    "libraries are mixed with these and the program crashes or lacks symbols. "
+                    "Replace it with a path from $ORIGIN.",
+                )
+            elif not entry.startswith("/") and not ORIGIN.match(entry):
+                yield warning(
+                    binary.path,
+                    f"The run path {entry!r} is relative to the working directory, so what gets "
+                    "loaded depends on where the program is started. Remove it, or begin it "
+                    "with $ORIGIN.",
+                )
+    for link in evidence.links:
+        is_runtime = link.provider and link.provider.family in RUNTIMES
+        if is_runtime and link.user.elf.runpath and evidence.is_from_conda(link.user):
+            yield warning(
+                link.user.path,
+                f"Finds {link.name} through DT_RUNPATH, which LD_LIBRARY_PATH overrides. A user "
+                "with another ROCm on that path gets a mixture of the two. "
+                "Use DT_RPATH (patchelf --force-rpath).",
+            )

@@ -1,0 +1,54 @@
+"""AMD's repository is a stand-in on loopback: AMD's names and layout around a real compiler."""
+
+import pytest
+import yaml
+
+from rocforge.verify.report import read_report
+from support.apt_repository import amd_mirror
+from support.builds import User, provenance_of
+from support.http_server import unreachable
+from support.standin_magma import standin_magma
+from support.standin_rocm import copy_of, standin_rocm
+
+pytestmark = pytest.mark.real
+
+
+@pytest.mark.parametrize(("rocm", "version"), [("5.4", "5.4.2"), ("5.3", "5.3.0")])
+def test_amd_supplies_a_build_root(settings, tmp_path, rocm, version):
+    source = standin_magma(tmp_path / "source", generated=False)
+    with amd_mirror(settings, version) as (mirrored, _):
+        user = User(tmp_path, {"ROCFORGE_AMD_REPOSITORY": mirrored.amd_repository, "ROCM_PATH": ""})
+        user.build(rocm, source, "--supplier=amd", "--os=debian12")
+    assert read_report(user.package(f"magma-rocm{rocm}")).smoke_passed
+    record = provenance_of(user.package("rocforge-rocblas"))
+    assert record["supplier"] == "amd"
+    assert record["supplied"]["packages"]["rocblas"]["version"].startswith(version)
+
+
+@pytest.mark.parametrize("supplier", [(), ("--supplier", "local")])
+def test_with_no_rocm_5_4_it_renders_the_recipe_and_says_what_to_do(settings, tmp_path, supplier):
+    with unreachable() as url:
+        variables = {"ROCFORGE_AMD_REPOSITORY": url, "ROCM_PATH": standin_rocm(settings, "5.3.0")}
+        user = User(tmp_path, variables)
+        error = user.run("build", "magma", "--rocm", "5.4", *supplier, expect=3).stderr
+    recipe = user.output / "recipes/magma-rocm5.4/magma-rocm5.4"
+    assert yaml.safe_load((recipe / "meta.yaml").read_text())["package"]["name"] == "magma-rocm5.4"
+    for advice in (str(recipe), "set ROCM_PATH", "5.7 and 6.4 come from Debian"):
+        assert advice in error
+    assert user.packages() == []
+
+
+def test_a_gpu_that_the_installed_rocm_lacks_is_refused_before_compiling(user, source):
+    error = user.build("5.4", source, "--arch", "gfx1100", expect=2).stderr
+    assert "librocblas.so.0 from local has no code for gfx1100" in error
+
+
+def test_from_binary_repackages_an_installed_magma(user, rocm, source, tmp_path):
+    user.build("5.4", source)
+    prefix = copy_of(rocm, tmp_path / "opt")
+    user.run("install", user.package("magma-rocm5.4"), "--prefix", prefix)
+
+    other = User(tmp_path / "other", {"ROCM_PATH": prefix})
+    other.run("build", "magma", "--rocm", "5.4", "--from", "Binary")
+    assert provenance_of(other.package("magma-rocm5.4-2.9.0"))["from"] == "binary"
+    assert read_report(other.package("magma-rocm5.4")).smoke_passed

@@ -1,0 +1,181 @@
+"""The whole way with real hipcc and conda-build, on a stand-in ROCm and a few-file MAGMA."""
+
+import json
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from rocforge.elf.bundles import read_bundles
+from rocforge.elf.linkage import read_elf
+from rocforge.files import sha256_of
+from rocforge.verify.report import read_report
+from support.builds import User, contents, index_of, provenance_of
+from support.conda_client import conda_install
+from support.http_server import serve
+from support.standin_rocm import copy_of, standin_rocm
+
+pytestmark = pytest.mark.real
+
+TWO_GPUS = ("--arch", "GFX90A;gfx1030")
+WIDE, NARROW = "rocm54_gfx90a_gfx1030_h", "rocm54_gfx1030_h"
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, rocm, source):
+    user = User(tmp_path_factory.mktemp("trip") / "two GPUs", {"ROCM_PATH": rocm})
+    user.build("5.4", source, *TWO_GPUS)
+    return user
+
+
+def magma(user, build=NARROW):
+    return user.package(f"magma-rocm5.4-2.9.0-{build}")
+
+
+def extracted(package, name, folder):
+    (folder / "file").write_bytes(contents(package)[name])
+    return folder / "file"
+
+
+def test_every_package_is_indexed_and_has_a_passing_report(built):
+    index = json.loads((built.output / "linux-64/repodata.json").read_bytes())["packages.conda"]
+    assert sorted(index) == [package.name for package in built.packages()]
+    for package in built.packages():
+        report = read_report(package)
+        assert report.sha256 == sha256_of(package) == index[package.name]["sha256"]
+        assert report.audit_passed
+        assert report.smoke_passed
+
+
+def test_the_smoke_test_says_what_it_ran_and_what_it_skipped(built):
+    outcomes = {outcome.check: outcome.status for outcome in read_report(magma(built)).outcomes}
+    assert outcomes.pop("GEMM on a GPU") in ("skipped", "passed")
+    checks = ["load", "code for gfx1030", "link", "version", "LU factorisation", "eigenvalues"]
+    assert outcomes == dict.fromkeys(checks, "passed")
+
+
+@pytest.mark.parametrize(("build", "gpus"), [(WIDE, {"gfx90a", "gfx1030"}), (NARROW, {"gfx1030"})])
+def test_each_set_holds_the_code_of_its_gpus_alone(built, tmp_path, build, gpus):
+    rocblas = built.package(f"rocforge-rocblas-*-{build}")
+    for package, name in ((magma(built, build), "libmagma.so"), (rocblas, "librocblas.so.0")):
+        library = extracted(package, f"lib/{name}", tmp_path)
+        assert {str(t) for bundle in read_bundles(library) for t in bundle.targets} == gpus
+        assert (read_elf(library).rpath, read_elf(library).runpath) == (("$ORIGIN",), ())
+    tensile = " ".join(name for name in contents(rocblas) if name.startswith("lib/rocblas/library"))
+    assert set(re.findall(r"gfx\w+", tensile)) == gpus
+    assert "fallback" in tensile
+
+
+def test_dependencies_floors_and_licences(built, tmp_path):
+    comgr = built.package("rocforge-comgr")
+    assert "ncurses >=6.5,<7" in index_of(comgr)["depends"]
+    assert "info/licenses/licences/amd_comgr/LICENSE.txt" in contents(comgr)
+    hip = built.package("rocforge-hip-")
+    needs = read_elf(extracted(hip, "lib/libamdhip64.so.5", tmp_path)).version_needs
+    floor = max(int(v.split(".")[1]) for names in needs.values() for v in names if "GLIBC_2" in v)
+    assert f"__glibc >=2.{floor}" in index_of(hip)["depends"]
+
+
+def test_provenance(built):
+    record = provenance_of(magma(built))
+    assert (record["rocm"], record["supplier"], record["from"]) == ("5.4.2", "local", "source")
+    assert "clang version" in record["compiler"]["version"]
+    assert len(record["source"]["sha256"]) == 64
+    assert {"python", "libtinfo6", "amdgpu-target-flag"} <= set(record["rules"])
+    assert len(record["built_against"]["hipblas"]["files"]["libhipblas.so.0"]) == 64
+
+
+def test_a_package_says_nothing_of_the_machine_that_built_it(built, settings, source):
+    for name, content in contents(magma(built)).items():
+        assert str(settings.scratch).encode() not in content, name
+        assert str(source).encode() not in content, name
+
+
+def test_installing_rewrites_no_file(built):
+    assert b"prefix_placeholder" not in contents(magma(built))["info/paths.json"]
+
+
+def test_repeating_it_does_nothing_and_mends_a_damaged_package(built, source):
+    assert "already built" in built.build("5.4", source, *TWO_GPUS).stderr
+    package = built.package("rocforge-hsa")
+    before = sha256_of(package)
+    package.unlink()
+    package.write_bytes(b"half a package")
+    built.build("5.4", source, *TWO_GPUS)
+    assert sha256_of(package) == before
+
+
+def test_real_conda_installs_the_set_of_the_chosen_gpu(built, settings, tmp_path):
+    channels = [built.output.as_uri(), settings.conda_forge]
+    installed = conda_install(tmp_path, channels, ["magma-rocm5.4", "rocm-gfx1030"], settings)
+    assert {magma(built).name, built.package(f"rocforge-rocblas-*-{NARROW}").name} <= installed
+
+
+def test_smoke_runs_a_gemm_where_the_launcher_finds_a_gpu(built, tmp_path):
+    """The launcher is a stand-in for a GPU node: it claims a gfx1030 and answers wrongly."""
+    launcher = tmp_path / "gpu node"
+    launcher.write_text(
+        "#!/bin/bash\n[[ ${!#} == 0 ]] && exec echo gemm {1..64}\n"
+        '"$@" | sed "s/^gpus.*/gpus gfx1030/"\n'
+    )
+    launcher.chmod(0o755)
+    result = built.run(
+        "smoke", magma(built), "--launcher", shlex.quote(str(launcher)), "--json", expect=1
+    )
+    statuses = {item["check"]: item["status"] for item in json.loads(result.stdout)["outcomes"]}
+    assert (statuses["eigenvalues"], statuses["GEMM on a GPU"]) == ("passed", "failed")
+
+
+def run_through(home, folder, *flags):
+    (folder / "main.c").write_text(
+        "#include <magma_v2.h>\n#include <stdio.h>\n"
+        "int main(void) { double a[] = {4, 2, 6, 9}; magma_int_t p[2], info;\n"
+        '  magma_dgetrf(2, 2, a, 2, p, &info); printf("%g", a[0] * a[3]); }\n'
+    )
+    where = [f"-I{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", *flags]
+    command = ["gcc", "main.c", "-D__HIP_PLATFORM_AMD__", *where, "-lmagma"]
+    subprocess.run(command, cwd=folder, check=True)
+    return subprocess.check_output([folder / "a.out"], env={}, text=True)
+
+
+def test_install_into_a_rocm_replaces_the_older_magma_and_uses_that_rocm(built, rocm, tmp_path):
+    prefix = copy_of(rocm, tmp_path / "opt")
+    (prefix / "magma/lib").mkdir(parents=True)
+    (prefix / "magma/lib/libmagma_old.so").touch()
+    alone = tmp_path / magma(built).name
+    alone.hardlink_to(magma(built))
+
+    built.run("install", alone, "--prefix", prefix)
+    names = {path.name for path in (prefix / "magma/lib").iterdir()}
+    assert {"libmagma.so", "liblapack.so.3"} <= names
+    assert not {"libmagma_old.so", "libamdhip64.so.5"} & names
+    moved = prefix.rename(tmp_path / "moved")
+    assert run_through(moved / "magma", tmp_path, f"-I{moved}/include") == "24"
+
+
+def test_install_from_a_url_into_an_empty_prefix_brings_rocm_along(built, tmp_path):
+    with serve(built.output) as server:
+        url = f"{server.url}/linux-64/{magma(built).name}"
+        built.run("install", url, "--prefix", tmp_path / "a prefix")
+    assert run_through(tmp_path / "a prefix/magma", tmp_path) == "24"
+
+
+def test_install_leaves_the_old_one_when_the_new_one_does_not_work(built, rocm, tmp_path):
+    prefix = copy_of(rocm, tmp_path)
+    (prefix / "magma/lib").mkdir(parents=True)
+    (prefix / "magma/lib/libmagma.so").write_text("old")
+    for library in prefix.glob("lib/librocsolver*"):
+        library.unlink()
+    result = built.run("install", magma(built), "--prefix", prefix, expect=1)
+    assert "Nothing was changed" in result.stderr
+    assert (prefix / "magma/lib/libmagma.so").read_text() == "old"
+
+
+def test_install_refuses_another_release_and_other_packages(built, settings, tmp_path):
+    prefix = copy_of(standin_rocm(settings, "5.3.0"), tmp_path)
+    assert (
+        "holds ROCm 5.3" in built.run("install", magma(built), "--prefix", prefix, expect=2).stderr
+    )
+    hip = built.package("rocforge-hip-")
+    assert "is not MAGMA" in built.run("install", hip, "--prefix", tmp_path, expect=2).stderr

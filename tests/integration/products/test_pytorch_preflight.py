@@ -1,0 +1,82 @@
+import shutil
+from dataclasses import replace
+from pathlib import PurePath
+
+import pytest
+
+from rocforge.catalog.model import Supplier
+from rocforge.channel.folder import add_to_folder
+from rocforge.errors import MachineError
+from rocforge.products.pytorch import preflight as pytorch_preflight
+from rocforge.recipe.context import RecipeContext
+from rocforge.resolve.inventory import assume_inventory
+from rocforge.settings import Settings
+from rocforge.suppliers.provide import RocmInstall
+from rocforge.system.conda import can_solve
+from support.packages import make_package
+from support.plans import plan_of
+
+
+@pytest.fixture
+def preflight(tmp_path, monkeypatch):
+    """Returns the complaint, given what ROCm and conda-forge lack and the gigabytes free."""
+
+    def run(headers=(), packages=(), free=100):
+        for name in {"rocprim", "hipcub", "thrust"} - set(headers):
+            (tmp_path / "include" / name).mkdir(parents=True)
+        usage = shutil.disk_usage(tmp_path)._replace(free=free * 10**9)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+        monkeypatch.setattr(
+            pytorch_preflight,
+            "can_solve",
+            lambda specs, _: not any(spec.split()[0] in packages for spec in specs),
+        )
+        plan = plan_of("6.4", "pytorch", supplier=Supplier.AMD)
+        context = RecipeContext(
+            plan, assume_inventory(plan), {"pytorch": plan.source_of("pytorch")}
+        )
+        try:
+            pytorch_preflight.preflight(
+                context, RocmInstall(PurePath(tmp_path)), Settings(tmp_path, tmp_path)
+            )
+        except MachineError as error:
+            return error.cause
+        return None
+
+    return run
+
+
+def test_a_machine_that_has_everything_passes(preflight):
+    assert preflight() is None
+
+
+def test_all_that_is_lacking_is_named_at_once(preflight):
+    complaint = preflight(["hipcub", "thrust"], ["pyyaml", "ninja", "libstdcxx"], free=3)
+    for words in (
+        "no hipcub",
+        "no thrust",
+        "pyyaml",
+        "ninja",
+        "needs libstdcxx >=",
+        "3 GB is free",
+    ):
+        assert words in complaint
+    assert "rocprim" not in complaint
+    assert "numpy" not in complaint
+
+
+def test_a_missing_python_is_not_blamed_on_its_packages(preflight):
+    assert preflight(packages=["python"]).endswith(
+        "no Python 3.12. Choose another with PYTHON_VERSION."
+    )
+
+
+@pytest.mark.real
+def test_solving_alone_installs_nothing(tmp_path):
+    add_to_folder(tmp_path / "channel", [make_package(tmp_path, "libstdcxx", "14.2")])
+    settings = replace(
+        Settings(tmp_path / "cache", tmp_path), conda_forge=str(tmp_path / "channel")
+    )
+    assert can_solve(["libstdcxx >=14"], settings)
+    assert not can_solve(["libstdcxx >=16"], settings)
+    assert not list((tmp_path / "cache").glob("pkgs/libstdcxx*"))

@@ -1,0 +1,160 @@
+"""What real solvers make of our metadata, beside a stand-in for conda-forge."""
+
+from dataclasses import replace
+
+import pytest
+
+from rocforge.catalog.model import Origin, Profile, Supplier
+from rocforge.channel.records import read_record
+from rocforge.channel.solver import Solver
+from rocforge.errors import CheckFailedError
+from rocforge.pipeline.render import render_from_table
+from rocforge.pipeline.verification import verify_choices
+from rocforge.products.pytorch.metapackage import needs_gpu
+from rocforge.verify.report import read_report
+from support.clients import Client
+from support.plans import plan_of
+from support.rendered_channel import channel_of_recipes, standin_conda_forge
+
+CLIENTS = ["conda", "micromamba", "rattler"]
+WIDEST = "gfx90a_gfx1100"
+GFX90A, GFX942 = "9.0.10", "9.4.2"
+
+
+def rendered(rocm="6.4", what="pytorch", arch="gfx90a gfx1100", **choices):
+    return render_from_table(plan_of(rocm, what, arch=arch, **choices))
+
+
+def metapackages(**choices):
+    return {r.build: r.files for r in rendered(**choices) if r.name == "pytorch-rocm"}
+
+
+@pytest.fixture(scope="module")
+def recipes():
+    return [*rendered(origin=Origin.BINARY), *rendered("5.7", "magma")]
+
+
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory, recipes):
+    return channel_of_recipes(tmp_path_factory.mktemp("ours"), recipes)
+
+
+@pytest.fixture(scope="module")
+def theirs(tmp_path_factory, recipes):
+    return standin_conda_forge(tmp_path_factory.mktemp("theirs"), recipes)
+
+
+@pytest.fixture(params=CLIENTS)
+def client(request, tmp_path, settings, ours, theirs):
+    return Client(request.param, tmp_path, settings, [ours, theirs], priority="flexible")
+
+
+def chosen_set(client):
+    """The GPUs of the environment, all of which must be one set's."""
+    installed = client.installed
+    label = installed["rocm-gfx"]
+    assert installed["pytorch-rocm"] in ("rocm64_any", f"rocm64_{label}")
+    assert installed["pytorch"].startswith(f"rocm64_{label}_py")
+    for name in ("libtorch", "magma-rocm6.4", "miopen-rocm6.4", "rocforge-rocblas"):
+        assert installed[name].startswith(f"rocm64_{label}_h")
+    return label
+
+
+def test_a_file_name_determines_the_package():
+    usual = metapackages()
+    assert list(usual) == ["rocm64_any", "rocm64_gfx90a", "rocm64_gfx1100"]
+    assert usual == metapackages(
+        supplier=Supplier.AMD, profile=Profile.QUICK, pythons=("3.11",), build_number=7
+    )
+    assert metapackages(arch="gfx90a").items() <= usual.items()
+    assert metapackages(prune=False).keys() - usual.keys() == {
+        f"rocm64_{gpu}_in_{WIDEST}" for gpu in ("gfx90a", "gfx1100")
+    }
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("priority", ["strict", "flexible"])
+@pytest.mark.parametrize("first", ["ours", "theirs"])
+def test_pytorch_is_never_a_cpu_or_cuda_build(client, priority, first):
+    client.priority = priority
+    if first == "theirs":
+        client.channels.reverse()
+    # Strict priority hides every pytorch of ours behind the first channel's.
+    if (first, priority) == ("theirs", "strict"):
+        assert not client.run("create", "pytorch-rocm")
+        return
+    assert client.run("create", "pytorch-rocm")
+    assert chosen_set(client) == WIDEST
+    assert client.run("update", "--all")
+    assert chosen_set(client) == WIDEST
+    assert not client.run("install", "torchvision")
+    assert chosen_set(client) == WIDEST
+
+
+@pytest.mark.real
+def test_other_packages_get_our_pytorch_or_nothing(client):
+    assert client.run("create", "pytorch-rocm", "any-pytorch")
+    assert not client.run("install", "newest-pytorch")
+    assert chosen_set(client) == WIDEST
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("client", ["conda", "micromamba"], indirect=True)
+def test_removing_it_lifts_the_pins(client):
+    assert client.run("create", "pytorch-rocm")
+    assert client.run("remove", "pytorch-rocm")
+    assert client.run("install", "torchvision")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("gpu", ["", GFX90A])
+def test_a_selector_picks_its_set_on_any_machine_and_keeps_it(client, gpu):
+    client.gpu = gpu
+    assert client.run("create", "pytorch-rocm", "rocm-gfx1100")
+    assert chosen_set(client) == "gfx1100"
+    assert client.run("update", "--all")
+    assert chosen_set(client) == "gfx1100"
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("gpu", "expected"), [(GFX90A, "gfx90a"), (GFX942, WIDEST)])
+def test_a_client_that_knows_the_gpu_picks_its_set_unasked(client, gpu, expected):
+    client.gpu = gpu
+    assert client.run("create", "pytorch-rocm")
+    assert chosen_set(client) == (WIDEST if client.name == "micromamba" else expected)
+
+
+@pytest.mark.real
+def test_a_selector_overrules_what_was_picked_unasked(client):
+    client.gpu = GFX90A
+    assert client.run("create", "pytorch-rocm")
+    assert client.run("install", "rocm-gfx1100")
+    assert chosen_set(client) == "gfx1100"
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("other", ["magma-rocm5.7", "magma"])
+def test_two_magmas_do_not_solve_together(client, other):
+    assert not client.run("create", "magma-rocm6.4", other)
+    assert client.run("create", other)
+
+
+@pytest.mark.real
+def test_builds_that_need_a_gpu_are_proven_and_publishable(
+    recipes, ours, theirs, settings, tmp_path
+):
+    settings = replace(settings, conda_forge=str(theirs), cache=tmp_path)
+    packages = list(ours.glob("linux-64/*.conda"))
+    proven = {package.name: read_report(package) for package in packages}
+    records = {package.name: read_record(package) for package in packages}
+    assert not Solver(settings).solve(records, records).problems
+
+    reports = verify_choices(recipes, proven, ours, settings)
+    assert reports.keys() == {recipe.file_name for recipe in recipes if needs_gpu(recipe)}
+    report = reports["pytorch-rocm-6.4-rocm64_gfx1100.conda"]
+    assert report.sha256 == records[report.file]["sha256"]
+    assert "rocm64_gfx1100_py313" in report.outcomes[0].detail
+
+    broken = channel_of_recipes(tmp_path / "broken", [r for r in recipes if r.name != "libtorch"])
+    with pytest.raises(CheckFailedError, match="cannot be installed"):
+        verify_choices(recipes, proven, broken, settings)

@@ -1,0 +1,152 @@
+"""The scripts between PyTorch's build system and the compiler, which here is a stand-in."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from rocforge.progress import Progress
+from rocforge.resources import DATA
+from rocforge.system.conda import tool_environment
+
+RECIPE = DATA / "recipes/pytorch"
+CPU = "caffe2/CMakeFiles/torch_cpu.dir/__/aten/src/ATen/a.cpp.o"
+KERNEL = "CMakeFiles/torch_hip_kernels.dir/aten/a.hip.o"
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/bash\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def precompile(tmp_path):
+    """Returns the exit status and each call of a compiler that fails if it is given `refused`."""
+    shutil.copytree(RECIPE / "preludes", tmp_path / "preludes")
+
+    def run(output, *flags, text="#include <ATen/ATen.h>\n", refused="nothing"):
+        (tmp_path / "a.cpp").write_text(text)
+        (tmp_path / "calls").write_text("")
+        compiler = script(tmp_path / "clang", f'echo "$*" >>calls; [[ $* != *{refused}* ]]')
+        words = [compiler, *flags, "-MD", "-MF", f"{output}.d", "-o", output, "-c", "a.cpp"]
+        status = subprocess.call([sys.executable, RECIPE / "precompile.py", *words], cwd=tmp_path)
+        return status, (tmp_path / "calls").read_text().splitlines()
+
+    return run
+
+
+def test_files_with_the_same_flags_share_one_header(precompile):
+    _, (emit, first) = precompile(CPU, "-DA")
+    assert "-emit-pch preludes/aten.h" in emit
+    _, (second,) = precompile(CPU.replace("a.cpp", "b.cpp"), "-DA", "-DTORCH_ASSERT_NO_OPERATORS")
+    _, (_, third) = precompile(CPU, "-DB")
+    assert first.split()[-2] == "-include-pch"
+    assert first.split()[-1] == second.split()[-1] != third.split()[-1]
+
+
+def test_a_kernel_has_a_header_for_the_host_and_for_each_gpu(precompile):
+    _, (host, *gpus, _) = precompile(KERNEL, "--offload-arch=gfx90a", "--offload-arch=gfx1100")
+    assert "--cuda-host-only" in host
+    assert [call.split()[:2] for call in gpus] == [
+        [f"--offload-arch={gpu}", "--cuda-device-only"] for gpu in ("gfx90a", "gfx1100")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "uses_header"),
+    [
+        ("#define TORCH_ASSERT_NO_OPERATORS\n#include <a>\n", True),
+        ("#include <a>\n#define LATER 1\nint x;\n", True),
+        ("/* why\n */ #define EIGEN_DONT_VECTORIZE\n#include <a>\n", False),
+        ("#include <a>\n#undef NDEBUG\n#include <cassert>\n", False),
+    ],
+)
+def test_a_file_that_configures_its_headers_is_compiled_plainly(precompile, text, uses_header):
+    assert ("-include-pch" in precompile(CPU, text=text)[1][-1]) == uses_header
+
+
+@pytest.mark.parametrize("refused", ["-include-pch", "-emit-pch"])
+def test_a_header_never_fails_a_file(precompile, refused):
+    status, calls = precompile(CPU, refused=refused)
+    assert (status, "pch" in calls[-1]) == (0, False)
+
+
+def test_a_real_error_still_fails(precompile):
+    assert precompile(CPU, refused="a.cpp")[0] == 1
+
+
+def test_ccache_sees_one_command_wherever_the_build_is(tmp_path):
+    path = f"{script(tmp_path / 'bin/ccache', 'echo $*').parent}:{os.environ['PATH']}"
+    seen = set()
+    for prefix in (tmp_path / "a/_h_env_placehold", tmp_path / "a [longer]/_h_env_pl"):
+        (prefix.parent / "build").mkdir(parents=True)
+        (prefix.parent / "build/host").symlink_to(prefix)
+        command = ["bash", RECIPE / "launcher.sh", "clang", f"-I{prefix}/include/eigen3", "-O3"]
+        variables = {"PATH": path, "PREFIX": prefix, "LAST_FLAGS": "-O0"}
+        seen.add(subprocess.check_output(command, cwd=prefix.parent / "build", env=variables))
+    assert seen == {b"clang -Ihost/include/eigen3 -O3 -isystem host/include -O0\n"}
+
+
+@pytest.mark.parametrize(("source", "keeps_it"), [("a b.c", False), ("a b.cpp", True)])
+def test_a_c_file_is_given_no_cxx_standard(tmp_path, source, keeps_it):
+    command = ["bash", RECIPE / "launcher.sh", "printf", "%s|", "-std=c++17", "-std=gnu11", source]
+    variables = {"PATH": os.environ["PATH"], "PREFIX": "/p"}
+    words = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True).split("|")
+    assert words[:-3] == [*["-std=c++17"] * keeps_it, "-std=gnu11", source]
+
+
+@pytest.mark.parametrize(("megabytes", "jobs"), [(1, "7"), (10**9, "1")])
+def test_jobs_fit_into_memory(megabytes, jobs):
+    command = ["bash", "-euc", 'source "$0"; echo $MAX_JOBS', RECIPE / "jobs.sh"]
+    variables = {"PATH": os.environ["PATH"], "CPU_COUNT": "7", "JOB_MEGABYTES": str(megabytes)}
+    assert subprocess.check_output(command, env=variables, text=True).strip() == jobs
+
+
+@pytest.mark.parametrize(
+    ("rules", "absent"),
+    [
+        ("build lib/libtorch_hip.so: LINK /p/libmagma.so /libMIOpen.so.1 -llapack", []),
+        ("build lib/libtorch_hip.so: LINK /libMIOpen.so.1 /p/liblapack.so", ["MAGMA"]),
+        ("build lib/libtorch_cpu.so: LINK /p/liblapack.so", ["HIP", "MAGMA", "MIOpen"]),
+    ],
+)
+def test_a_build_that_lost_hip_or_magma_stops_after_configuring(tmp_path, rules, absent):
+    (tmp_path / "build.ninja").write_text(rules)
+    command = [sys.executable, RECIPE / "configured.py", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert [line.split()[5].rstrip(".") for line in result.stderr.splitlines()] == absent
+    assert result.returncode == bool(absent)
+
+
+@pytest.mark.real
+def test_kernels_become_ordinary_sources_and_stubs_lose_their_absolute_paths(settings, tmp_path):
+    tools = tool_environment(["cmake=3", "ninja"], settings, Progress()) / "bin"
+    (tmp_path / "a.hip").touch()
+    (tmp_path / "host.cpp").touch()
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.18)
+        project(Torch CXX)
+        file(WRITE ${CMAKE_BINARY_DIR}/aten/src/ATen/k.cpp.DEFAULT.cpp ${CMAKE_SOURCE_DIR}/k.cpp)
+        add_custom_target(ATEN_CPU_FILES_GEN_TARGET)
+        add_custom_target(ATEN_CUDA_FILES_GEN_TARGET)
+        set(Caffe2_HIP_SRCS ${CMAKE_SOURCE_DIR}/a.hip host.cpp)
+        set(HIP_HIPCC_FLAGS "-DONE -DTWO")
+        set(HIP_CLANG_FLAGS --offload-arch=gfx90a)
+        add_custom_command(OUTPUT torch_hip_generated_a.hip.o COMMAND run_hipcc)
+        add_library(torch_hip SHARED torch_hip_generated_a.hip.o host.cpp)
+        target_compile_definitions(torch_hip PRIVATE MAIN_LIB)
+    """)
+    options = [f"-DCMAKE_MAKE_PROGRAM={tools}/ninja", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache"]
+    options.append(f"-DCMAKE_PROJECT_Torch_INCLUDE={RECIPE}/tune.cmake")
+    subprocess.run([tools / "cmake", "-Bbuild", "-GNinja", *options], cwd=tmp_path, check=True)
+    commands = subprocess.check_output([tools / "ninja", "-Cbuild", "-tcommands"], cwd=tmp_path)
+    (kernel,) = (line for line in commands.decode().splitlines() if line.endswith("a.hip"))
+    assert kernel.startswith("ccache ")
+    assert "-DMAIN_LIB" in kernel
+    assert "-x hip -DONE -DTWO --offload-arch=gfx90a" in kernel
+    assert b"run_hipcc" not in commands
+    assert (tmp_path / "build/aten/src/ATen/k.cpp.DEFAULT.cpp").read_text() == "../k.cpp"

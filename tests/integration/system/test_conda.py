@@ -1,0 +1,91 @@
+import hashlib
+import io
+import json
+import ssl
+import subprocess
+import sys
+import tarfile
+from dataclasses import replace
+
+import pytest
+
+from rocforge.errors import MachineError
+from rocforge.system.conda import UnsolvableError, create_environment, tool_environment
+from support.http_server import serve, unreachable
+
+pytestmark = pytest.mark.real
+
+
+def publish(channel, text, depends=()):
+    """Make `channel` hold greeting-1-0 alone, with `text` in its one file."""
+    record = {"name": "greeting", "version": "1", "build": "0", "build_number": 0}
+    record |= {"depends": list(depends), "subdir": "noarch"}
+    file = channel / "noarch/greeting-1-0.tar.bz2"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    members = {"info/index.json": json.dumps(record), "info/files": "text\n", "text": text}
+    with tarfile.open(file, "w:bz2") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content.encode()))
+    record["sha256"] = hashlib.sha256(file.read_bytes()).hexdigest()
+    file.with_name("repodata.json").write_text(json.dumps({"packages": {file.name: record}}))
+    return channel
+
+
+def test_a_rebuilt_package_of_the_same_name_is_the_one_installed(tmp_path, fresh):
+    for text in ("first", "again"):
+        channel = publish(tmp_path / "a channel", text)
+        records = create_environment(tmp_path / text, ["greeting"], [channel], fresh)
+        assert [record.name.normalized for record in records] == ["greeting"]
+    assert [(tmp_path / name / "text").read_text() for name in ("first", "again")] == [
+        "first",
+        "again",
+    ]
+
+
+def test_glibc_can_be_a_build_roots(tmp_path, fresh):
+    channel = publish(tmp_path / "channel", "hello", ["__glibc >=2.99"])
+    with pytest.raises(UnsolvableError, match="__glibc"):
+        create_environment(tmp_path / "env", ["greeting"], [channel], fresh)
+    create_environment(tmp_path / "env", ["greeting"], [channel], fresh, glibc="2.99")
+    assert (tmp_path / "env/text").exists()
+
+
+def test_a_cached_tool_needs_no_channel_and_no_heavy_import(tmp_path, fresh, progress):
+    with serve(publish(tmp_path / "channel", "hello")) as server:
+        prefix = tool_environment(["greeting"], replace(fresh, conda_forge=server.url), progress)
+    script = (
+        "import sys; from rocforge.system import conda; import rocforge.suppliers.amd_repository;"
+        "print(conda.tool_environment(['greeting'], conda.Settings.from_environment(), None));"
+        "print(*{'rattler', 'requests', 'filelock'} & sys.modules.keys())"
+    )
+    env = {"ROCFORGE_CACHE": str(fresh.cache), "ROCFORGE_CONDA_FORGE": server.url}
+    output = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert output == f"{prefix}\n\n"
+
+
+def test_a_proxy_is_used_and_its_refusal_explained(tmp_path, fresh, monkeypatch):
+    with serve(tmp_path) as proxy, unreachable() as url:
+        proxy.blocked = "/"
+        for name, value in (("http_proxy", proxy.url), ("no_proxy", "")):
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        with pytest.raises(MachineError, match=r"(?s)403.*logs/conda-") as failure:
+            create_environment(tmp_path / "e", ["a"], [url.replace("//", "//me:secret@")], fresh)
+    assert proxy.requests[0][0].startswith(url)
+    assert "secret" not in str(failure.value)
+
+
+def test_ssl_cert_file_is_trusted(tmp_path, fresh, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 2"
+    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *files], capture_output=True, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with serve(publish(tmp_path / "channel", "hello"), tls) as server:
+        create_environment(tmp_path / "env", ["greeting"], [server.url], fresh)
+    assert (tmp_path / "env/text").read_text() == "hello"

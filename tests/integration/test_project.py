@@ -1,0 +1,115 @@
+"""The Makefile, the wheel, the workflow and the shape of the code."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rocforge.progress import Progress
+from rocforge.system.conda import tool_environment
+from support.builds import User
+from support.standin_magma import standin_magma
+from support.standin_rocm import standin_rocm
+
+CHECKOUT = Path(__file__).parents[2]
+LAYERS = [
+    *("cli", "export", "pipeline", "products", "builders", "recipe", "channel", "verify"),
+    *("suppliers", "sources", "roots", "system", "elf", "resolve", "catalog"),
+]
+
+
+def test_imports_point_one_way():
+    wrong = []
+    for rank, layer in enumerate(LAYERS):
+        for file in (CHECKOUT / "src/rocforge" / layer).rglob("*.py"):
+            imports = (
+                n for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.ImportFrom)
+            )
+            used = {
+                node.module.split(".")[1] for node in imports if node.module.startswith("rocforge.")
+            }
+            wrong += [(file.name, above) for above in LAYERS[:rank] if above in used]
+    assert wrong == []
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.fixture
+def make(tmp_path):
+    """The real Makefiles, over a rocforge that only prints its arguments."""
+    for name in ("Makefile", "magma/Makefile"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(CHECKOUT / name, tmp_path / name)
+    for name, script in (
+        ("scripts/bootstrap.sh", ":"),
+        (".venv/bin/rocforge", 'printf "%s\\n" "$@"'),
+    ):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    def run(*words, folder="."):
+        environment = {"PATH": os.environ["PATH"]}
+        output = subprocess.check_output(["make", *words], cwd=tmp_path / folder, env=environment)
+        return output.decode().splitlines()
+
+    return run
+
+
+def test_make_passes_its_variables_as_flags(make):
+    assert make("magma-rocm54") == ["build", "magma", "--rocm", "54"]
+    assert make("magma-rocm5.4", "FROM=binary", folder="magma")[3:] == ["5.4", "--from", "binary"]
+    hostile = 'a b"; touch x; `id`'
+    assert make("pytorch-rocm6.4", f"PROFILE={hostile}")[-2:] == ["--profile", hostile]
+    assert make("publish", f"CHANNEL={hostile}") == ["publish", "output", "--to", hostile]
+    assert make("wheel", "PYTHON_VERSION=3.13") == ["export", "wheel", "--python", "3.13"]
+    assert make()[0].startswith("make magma-rocmX.Y")
+
+
+@pytest.mark.real
+def test_a_copy_installed_from_git_builds_magma(settings, tmp_path):
+    """pip makes a wheel on the way, so this is the wheel's test too."""
+    repository, site = tmp_path / "repository", tmp_path / "site"
+    repository.mkdir()
+    for name in (
+        "src",
+        "magma",
+        "recipes",
+        "pyproject.toml",
+        "README.md",
+        "conda_build_config.yaml",
+    ):
+        copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy
+        copy(CHECKOUT / name, repository / name)
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init"], ["add", "."], ["commit", "--message=test"]):
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    install = ["install", "--quiet", "--no-deps", "--target", site, f"git+{repository.as_uri()}"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    shutil.rmtree(repository)
+
+    variables = {"PYTHONPATH": site, "ROCM_PATH": standin_rocm(settings)}
+    where = [sys.executable, "-c", "from rocforge.resources import DATA; print(DATA)"]
+    assert subprocess.check_output(where, env=variables, text=True).startswith(str(site))
+    user = User(tmp_path / "elsewhere", variables, (site / "bin/rocforge",))
+    result = user.build("5.4", standin_magma(tmp_path / "source"), "--json")
+    assert json.loads(result.stdout)["packages"][-1] == str(user.package("magma-rocm5.4"))
+
+
+@pytest.mark.real
+def test_the_workflow_passes_actionlint(settings):
+    actionlint = tool_environment(["actionlint"], settings, Progress()) / "bin/actionlint"
+    environment = {"PATH": str(Path(sys.executable).parent)}  # where it finds shellcheck
+    command = [actionlint, CHECKOUT / ".github/workflows/nightly.yml"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")

@@ -1,0 +1,54 @@
+import io
+from pathlib import Path
+
+import pytest
+
+from rocforge.builders.build_log import Meter, explain, first_error
+from rocforge.errors import BuildError, MachineError
+from rocforge.progress import Progress
+
+ENDING = [
+    "ninja: build stopped: subcommand failed.",
+    "Traceback (most recent call last):",
+    "subprocess.CalledProcessError: Command '['/bin/bash']' returned non-zero exit status 1.",
+]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "src/a.cpp:3:1: error: unknown type name 'x'",
+        "ld.lld: error: undefined symbol: dnonesuch_",
+        "error: libamd_comgr.so is not in /opt/rocm",
+        "make: python: No such file or directory",
+        "conda_build.sh: line 9: cmake: command not found",
+        "Hunk #1 FAILED at 3.",
+    ],
+)
+def test_the_first_real_error_is_picked(line):
+    noise = ["-- Performing Test HAVE_ERROR - Failed", "b.cpp:1:1: warning: unused 'error'"]
+    assert first_error([*noise, line, *ENDING]) == line
+
+
+def test_the_compilers_error_outranks_the_cmake_error_that_quotes_it():
+    lines = ["CMake Error at a.cmake:73 (message):", "    clang++: error: no device library"]
+    assert first_error(lines) == "clang++: error: no device library"
+
+
+def test_a_full_disk_outranks_the_errors_that_it_causes():
+    lines = ["a.cpp:1:1: error: unable to write", "LLVM ERROR: No space left on device", *ENDING]
+    error = explain(lines, "Building failed", Path("/logs/a.log"))
+    assert isinstance(error, MachineError)
+    assert "no object is lost" in str(error)
+    assert str(error).endswith("/logs/a.log")
+    assert isinstance(explain(ENDING, "Building failed", Path("a.log")), BuildError)
+
+
+def test_time_left_allows_for_slow_files():
+    now, stream = [0.0], io.StringIO()
+    meter = Meter({"slow.hip.cpp": 91}, Progress(stream, lambda: now[0]))
+    now[0] = 600  # solving and configuring
+    meter.read("[1/10] Precompiling")
+    now[0] += 91
+    meter.read("[2/10] Building CXX object CMakeFiles/magma.dir/slow.hip.cpp.o")
+    assert stream.getvalue() == "    1/10 files\n    2/10 files, about 8 s left\n"

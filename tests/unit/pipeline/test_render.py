@@ -1,0 +1,133 @@
+import json
+import subprocess
+import sys
+
+import jinja2
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rocforge.catalog.model import Origin, Profile, Source
+from rocforge.errors import InputError
+from rocforge.pipeline.render import render_from_table
+from rocforge.recipe.recipe import write_recipes
+from rocforge.recipe.templates import quote
+from support.plans import RELEASES, plan_of
+
+
+def rendered(*arguments, **choices):
+    return {recipe.folder: recipe for recipe in render_from_table(plan_of(*arguments, **choices))}
+
+
+def meta(recipe):
+    return yaml.safe_load(recipe.files["meta.yaml"])
+
+
+@pytest.mark.parametrize("rocm", RELEASES)
+def test_every_release_renders_in_an_order_that_can_be_built(rocm):
+    built = set()
+    for recipe in render_from_table(plan_of(rocm, arch="gfx90a gfx1030")):
+        document = meta(recipe)
+        assert document["package"] == {"name": recipe.name, "version": recipe.version}
+        assert document["build"]["string"] == recipe.build
+        needed = {spec.split()[0] for spec in document.get("requirements", {}).get("run", ())}
+        assert {name for name in needed if name.startswith("roc")} <= built
+        built.add(recipe.name)
+    assert f"magma-rocm{rocm}" in built
+
+
+def test_libtinfo_6_comes_from_ncurses_and_5_is_shipped():
+    new, old = (rendered("5.4", os=os)["rocforge-comgr"] for os in ("ubuntu20.04", "centos7"))
+    assert "ncurses >=6.5,<7" in meta(new)["requirements"]["run"]
+    assert not any("ncurses" in spec for spec in meta(old)["requirements"]["run"])
+    assert "libtinfo.so.5" in json.loads(old.files["repack.json"])["private"]
+
+
+@pytest.mark.parametrize(
+    ("rocm", "flag"), [("5.4", "--amdgpu-target="), ("5.5", "--offload-arch=")]
+)
+def test_the_target_flag_follows_the_release(rocm, flag):
+    assert f"TARGET_FLAG={flag}" in meta(rendered(rocm)[f"magma-rocm{rocm}"])["build"]["script_env"]
+
+
+def test_each_gpu_gets_a_set_and_what_has_no_gpu_code_is_shared():
+    recipes = rendered("5.7", arch="gfx90a gfx1100", build_number=3).values()
+    builds = {
+        name: [
+            (r.build.rsplit("_", 2)[0], meta(r)["build"]["number"])
+            for r in recipes
+            if r.name == name
+        ]
+        for name in ("magma-rocm5.7", "rocforge-rocblas", "rocforge-hip")
+    }
+    wide, *narrow = "rocm57_gfx90a_gfx1100", "rocm57_gfx90a", "rocm57_gfx1100"
+    assert builds == {
+        "magma-rocm5.7": [(wide, 103), *((build, 3) for build in narrow)],
+        "rocforge-rocblas": [(wide, 100), *((build, 0) for build in narrow)],
+        "rocforge-hip": [("rocm57", 0)],
+    }
+
+
+def test_a_narrow_set_compiles_what_the_widest_does():
+    environment = meta(rendered("5.7", arch="gfx90a gfx1100")["magma-rocm5.7-gfx1100"])["build"]
+    assert {"GPU_TARGETS=gfx90a,gfx1100", "KEEP_TARGETS=gfx1100"} <= set(environment["script_env"])
+
+
+def test_without_pruning_there_is_one_set_that_every_selector_picks():
+    recipes = rendered("6.4", arch="gfx90a gfx1100", origin=Origin.BINARY, prune=False)
+    assert not any(b"KEEP_TARGETS" in recipe.files["meta.yaml"] for recipe in recipes.values())
+    assert meta(recipes["rocm-gfx1100"])["requirements"]["run"] == ["rocm-gfx 1 gfx90a_gfx1100"]
+
+
+def test_only_what_is_compiled_quickly_says_quick():
+    recipes = rendered("5.7", profile=Profile.QUICK)
+    assert [name for name, recipe in recipes.items() if "_quick_" in recipe.build] == [
+        "magma-rocm5.7"
+    ]
+
+
+def test_a_source_is_known_by_its_content_and_not_its_place(tmp_path):
+    def build_from(name, text):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.cpp").write_text(text)
+        source = Source("2.9.0", path=str(tmp_path / name))
+        return rendered("5.4", source=source)["magma-rocm5.4"]
+
+    one, same, other = build_from("a", "1"), build_from("b", "1"), build_from("c", "2")
+    assert one.build == same.build != other.build
+    assert one.without_local_paths("r").files == same.without_local_paths("r").files
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Cn"])))
+def test_quoted_text_survives_jinja_and_yaml(text):
+    line = f"path: {quote('{{ 7 * 7 }} {% if %} # [win] ' + text)}"
+    assert "#" not in line
+    assert yaml.safe_load(jinja2.Template(line).render())["path"].endswith("# [win] " + text)
+
+
+def test_the_carried_tool_runs_without_rocforge(tmp_path):
+    (folder,) = write_recipes([rendered("5.4")["rocforge-hip"]], tmp_path)
+    code = "import rocforge.elf.repack.__main__ as m, sys; print(m.__file__, *sys.modules)"
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=folder / "tools",
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert result.stdout.startswith(str(folder))
+    assert not {"jinja2", "packaging", "typer"} & set(result.stdout.split())
+
+
+def test_rendering_replaces_its_own_folders_and_no_others(tmp_path):
+    recipes = render_from_table(plan_of("5.4"))
+    folder = write_recipes(recipes, tmp_path)[-1]
+    (folder / "stale.patch").touch()
+    write_recipes(recipes, tmp_path)
+    assert not (folder / "stale.patch").exists()
+
+    (folder / "provenance.json").unlink()
+    with pytest.raises(InputError, match="not a rendered recipe"):
+        write_recipes(recipes, tmp_path)
+    assert (folder / "meta.yaml").exists()

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from rocforge.catalog.model import CxxAbi, Profile, Source, Supplier
+from rocforge.errors import InputError
+from rocforge.pipeline.render import render_from_table
+from rocforge.products.pytorch import recipes as pytorch
+from rocforge.recipe.context import RecipeContext
+from rocforge.resolve.inventory import assume_inventory
+from support.plans import RELEASES, plan_of
+
+CHRISTMAS_2024 = "1735128000"
+
+
+def meta(recipe):
+    return yaml.safe_load(recipe.files["meta.yaml"])
+
+
+def variables(recipe):
+    return dict(entry.partition("=")[::2] for entry in meta(recipe)["build"]["script_env"])
+
+
+def own(recipes):
+    return [recipe for recipe in recipes if recipe.name in ("libtorch", "pytorch")]
+
+
+def rendered(rocm="6.4", **choices):
+    return own(render_from_table(plan_of(rocm, "pytorch", **choices)))
+
+
+def from_debian_s_source(folder, **choices):
+    plan = plan_of("6.4", "pytorch", **choices)
+    source = replace(plan.source_of("pytorch"), path=str(folder))
+    return own(pytorch.recipes(RecipeContext(plan, assume_inventory(plan), {"pytorch": source})))
+
+
+@pytest.mark.parametrize("rocm", RELEASES)
+def test_every_release_has_an_archive_and_all_that_it_needs_comes_first(rocm):
+    plan = plan_of(rocm, "pytorch", supplier=Supplier.AMD)
+    built = set()
+    for recipe in render_from_table(plan):
+        if recipe.name in ("libtorch", "pytorch"):
+            assert meta(recipe)["source"]["url"].endswith(f"/pytorch-v{recipe.version}.tar.gz")
+            needed = {spec.split()[0] for spec in meta(recipe)["requirements"]["run"]}
+            ours = {name for name in needed if "roc" in name or name == "libtorch"}
+            assert ours
+            assert ours <= built
+        built.add(recipe.name)
+    assert {"libtorch", "pytorch", "rocforge-rocfft", "rocforge-rocrand"} <= built
+
+
+def test_libtorch_is_built_once_and_each_python_takes_exactly_that_one():
+    libtorch, *others = rendered(pythons=("3.11", "3.12"))
+    assert not any("python" in spec for spec in meta(libtorch)["requirements"]["run"])
+    assert [recipe.build.split("_")[2] for recipe in others] == ["py311", "py312"]
+    for recipe in others:
+        run = meta(recipe)["requirements"]["run"]
+        assert {f"libtorch 2.6.0 {libtorch.build}", f"python {recipe.python}.*"} <= set(run)
+
+
+def test_each_gpu_gets_a_pruned_libtorch_from_the_same_compile():
+    libraries = [r for r in rendered(arch="gfx90a gfx1100") if r.name == "libtorch"]
+    assert [variables(r).get("KEEP_TARGETS") for r in libraries] == [None, "gfx90a", "gfx1100"]
+    assert {variables(recipe)["GPU_TARGETS"] for recipe in libraries} == {"gfx90a,gfx1100"}
+
+
+@pytest.mark.parametrize(("supplier", "value"), [(Supplier.AMD, "1"), (Supplier.DEBIAN, "0")])
+def test_distributed_follows_rccl(supplier, value):
+    libtorch = rendered(supplier=supplier)[0]
+    names = ("USE_DISTRIBUTED", "USE_GLOO", "USE_RCCL", "USE_TENSORPIPE")
+    assert {variables(libtorch)[name] for name in names} == {value}
+    has_rccl = any("rocforge-rccl" in spec for spec in meta(libtorch)["requirements"]["run"])
+    assert has_rccl == (value == "1") != ("torch.distributed" in libtorch.provenance["left_out"])
+
+
+def test_only_a_source_without_submodules_is_patched_and_unbundled(tmp_path):
+    debian, upstream = from_debian_s_source(tmp_path)[0], rendered()[0]
+    assert set(meta(debian)["source"]["patches"]) == {f for f in debian.files if "patches/" in f}
+    assert {"UNBUNDLE": "1", "USE_FBGEMM": "0"}.items() <= variables(debian).items()
+    assert "Composable Kernel GEMM" in debian.provenance["left_out"]
+    assert "patches" not in meta(upstream)["source"]
+    assert not {"UNBUNDLE", "USE_FBGEMM"} & set(variables(upstream))
+
+
+def test_only_the_quick_profile_gives_up_optimisation():
+    quick, release = (rendered(profile=profile)[1] for profile in (Profile.QUICK, Profile.RELEASE))
+    assert "_quick_" in quick.build
+    assert variables(quick)["LAST_FLAGS"] == "-O0"
+    assert not {"LAST_FLAGS", "PRECOMPILE"} & set(variables(release))
+
+
+def test_a_checkout_is_a_nightly(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", CHRISTMAS_2024)
+    (tmp_path / "version.txt").write_text("2.7.0a0\n")
+    libtorch, package = rendered(source=Source("0", path=str(tmp_path)))
+    assert libtorch.version == package.version == "2.7.0.dev20241225"
+
+
+def test_a_patched_release_is_a_nightly_and_the_user_s_patch_comes_last(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", CHRISTMAS_2024)
+    (tmp_path / "mine.patch").write_text("--- a\n")
+    libtorch = from_debian_s_source(tmp_path, patches=(tmp_path / "mine.patch",))[0]
+    assert libtorch.version == "2.6.0.dev20241225"
+    assert meta(libtorch)["source"]["patches"][-1] == "patches/01-mine.patch"
+
+
+@pytest.mark.parametrize(("rocm", "numpy"), [("5.7", "numpy <2"), ("6.0", "numpy >=2,<3")])
+def test_numpy_2_waits_for_a_pytorch_that_supports_it(rocm, numpy):
+    assert numpy in meta(rendered(rocm, supplier=Supplier.AMD)[1])["requirements"]["host"]
+
+
+def test_the_old_abi_is_compiled_named_and_taken_only_when_asked_for():
+    for recipe in rendered("6.2", supplier=Supplier.AMD, cxx_abi=CxxAbi.PRE_CXX11):
+        assert variables(recipe)["_GLIBCXX_USE_CXX11_ABI"] == "0"
+        assert "precxx11" in recipe.build.split("_")
+        assert meta(recipe)["build"]["track_features"] == ["pytorch-pre-cxx11-abi"]
+        assert recipe.provenance["cxx_abi"] == "pre-cxx11"
+    for recipe in rendered("6.2", supplier=Supplier.AMD):
+        assert variables(recipe)["_GLIBCXX_USE_CXX11_ABI"] == "1"
+        assert "track_features" not in meta(recipe)["build"]
+
+
+@pytest.mark.parametrize(("rocm", "supplier"), [("6.3", Supplier.AMD), ("6.4", Supplier.DEBIAN)])
+def test_the_old_abi_is_refused_where_pytorch_lacks_it(rocm, supplier):
+    with pytest.raises(InputError, match="has no pre-cxx11 ABI"):
+        plan_of(rocm, "pytorch", supplier=supplier, cxx_abi=CxxAbi.PRE_CXX11)

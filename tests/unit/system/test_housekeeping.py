@@ -1,0 +1,67 @@
+import json
+import os
+
+import pytest
+
+from rocforge.errors import MachineError
+from rocforge.settings import Settings
+from rocforge.system import housekeeping
+from rocforge.system.workspace import workspace
+
+MEGABYTE = 1 << 20
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCFORGE_CACHE", str(tmp_path))
+    monkeypatch.setenv("ROCFORGE_CACHE_LIMIT", "2.5 MiB")
+    monkeypatch.delenv("ROCFORGE_SCRATCH", raising=False)
+    for last_used, name in enumerate(["roots/old", "packages/middle", "packages/new"], 1):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "data").write_bytes(os.urandom(MEGABYTE))
+        (tmp_path / name / ".complete").touch()
+        os.utime(tmp_path / name / ".complete", (last_used, last_used))
+    return Settings.from_environment()
+
+
+def test_what_was_used_longest_ago_goes_first(cache):
+    assert housekeeping.trim(cache) == [cache.cache / "roots/old"]
+    assert housekeeping.trim(cache) == []
+
+
+def test_unpacked_copies_of_our_packages_never_stay(cache):
+    for name in ("rocforge-hip-5.7.1-rocm57_ha0ab60cf_0", "zstd-1.5.7-hb78ec9c_7"):
+        (cache.cache / "pkgs" / name).mkdir(parents=True)
+    housekeeping.trim(cache)
+    assert [path.name for path in (cache.cache / "pkgs").iterdir()] == ["zstd-1.5.7-hb78ec9c_7"]
+
+
+def test_what_the_last_build_used_stays(cache):
+    assert housekeeping.trim(cache, keep_since=1) == []
+
+
+def test_nothing_is_taken_from_a_running_build(cache):
+    with housekeeping.in_use(cache):
+        assert housekeeping.trim(cache) == []
+        with pytest.raises(MachineError, match="is using the cache"):
+            housekeeping.clear(cache, ["roots"])
+
+
+def test_the_command_shows_and_clears_only_our_folders(cache, cli):
+    (cache.cache / "thesis.tex").touch()
+    sizes = json.loads(cli("cache", "--clear", "Roots", "--json")[1])["bytes"]
+    assert sizes["roots"] == 0
+    assert sizes["packages"] >= 2 * MEGABYTE
+    assert cli("cache", "--clear", "all")[0] == 0
+    assert not (cache.cache / "packages").exists()
+    assert (cache.cache / "thesis.tex").exists()
+    assert cli("cache", "--clear", "..")[0] == 2
+
+
+def test_builds_at_once_get_workspaces_of_their_own(cache):
+    with workspace(cache) as first, workspace(cache) as second:
+        assert first.folder != second.folder
+        assert first.downloads != second.downloads
+    assert not first.folder.exists()
+    with workspace(cache) as third:
+        assert third == first
