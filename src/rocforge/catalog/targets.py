@@ -92,20 +92,21 @@ def sorted_targets(targets: Iterable[GpuTarget]) -> tuple[GpuTarget, ...]:
 
 
 def parse_targets(text: str) -> tuple[GpuTarget, ...]:
-    """Read a list of real GPUs as a person types it, with any separators, case or repeats."""
-    targets = sorted_targets(GpuTarget.parse(word) for word in re.findall(r"[^\s,;'\"]+", text))
+    """Read a list of targets, known or not, with any separators, case or repeats."""
+    return checked_targets(GpuTarget.parse(word) for word in re.findall(r"[^\s,;'\"]+", text))
+
+
+def checked_targets(listed: Iterable[GpuTarget]) -> tuple[GpuTarget, ...]:
+    """Sort a list of GPUs, and refuse one that is empty, names a family or overlaps itself."""
+    targets = sorted_targets(listed)
     if not targets:
         raise InputError("The list of GPU targets is empty.", "Name at least one, like gfx90a.")
     features_named: dict[str, GpuTarget] = {}
     for target in targets:
-        if target.is_generic and target.processor in GENERIC:
+        if target.is_generic:
+            members = ", ".join(GENERIC.get(target.processor, ["that family"]))
             raise InputError(
-                f"{target} is a family, not a GPU.",
-                f"Name the ones you need from {', '.join(GENERIC[target.processor])}.",
-            )
-        if target.processor not in PROCESSORS:
-            raise InputError(
-                f"{target.processor} is not a known AMD GPU.", "`rocforge doctor` lists yours."
+                f"{target} is a family, not a GPU.", f"Name the ones you need from {members}."
             )
         other = features_named.setdefault(target.processor, target)
         # clang's rule: a feature is set for every variant of a processor, or for none.
@@ -117,7 +118,7 @@ def parse_targets(text: str) -> tuple[GpuTarget, ...]:
 def set_label(targets: Iterable[GpuTarget]) -> str:
     """Name a set of targets briefly enough for a build string, and differently from any other."""
     labels = [target.label for target in sorted_targets(targets)]
-    spelt = "_".join(labels)
-    if len(labels) <= _MOST_TARGETS_NAMED and len(spelt) <= 26:
-        return spelt
-    return f"multi{len(labels)}x{hashlib.sha256(spelt.encode()).hexdigest()[:6]}"
+    joined = "_".join(labels)
+    if len(labels) <= _MOST_TARGETS_NAMED and len(joined) <= 26:
+        return joined
+    return f"multi{len(labels)}x{hashlib.sha256(joined.encode()).hexdigest()[:6]}"

@@ -26,7 +26,6 @@ def test_separators_case_and_repeats_do_not_matter(text):
         ("sm_80", "not a GPU target"),
         ("gfx90a:turbo+", "not a GPU target"),
         ("gfx90a:xnack+:xnack-", "not a GPU target"),
-        ("gfx999", "not a known AMD GPU"),
         ("gfx11-generic", "a family"),
         ("gfx90a;gfx90a:xnack+", "overlap"),
     ],
@@ -34,6 +33,10 @@ def test_separators_case_and_repeats_do_not_matter(text):
 def test_bad_lists(text, complaint):
     with pytest.raises(InputError, match=complaint):
         parse_targets(text)
+
+
+def test_a_target_that_is_newer_than_the_table_is_taken():
+    assert parse_targets("gfx1250") == (GpuTarget("gfx1250"),)
 
 
 def test_both_modes_of_a_feature_may_be_named():

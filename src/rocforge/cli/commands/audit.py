@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rocforge.catalog.targets import GpuTarget, parse_targets, sorted_targets
+from rocforge.catalog.cards import parse_arch
+from rocforge.catalog.targets import GpuTarget, sorted_targets
 from rocforge.cli.findings import print_findings, printable
 from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import CheckFailedError
@@ -30,7 +31,7 @@ def command(
     """Check that ROCm binaries will load and which GPUs they serve, without running them."""
     from rocforge.verify.audit import audit
 
-    gpus = () if arch is None else parse_targets(arch)
+    gpus = () if arch is None else parse_arch(arch, known=None)
     result = audit(paths, gpus, Settings.from_environment().scratch)
     if json:
         print_json(_document(result))

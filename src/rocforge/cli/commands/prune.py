@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rocforge.catalog.targets import parse_targets
+from rocforge.catalog.cards import parse_arch
 from rocforge.cli.output import JsonFlag, print_json
 
 
@@ -23,7 +23,7 @@ def command(
     from rocforge.elf.prune import prune_kernel_data, prune_library
 
     prune = prune_kernel_data if file.is_dir() else prune_library
-    pruned = prune(file, output, parse_targets(",".join(arch)))
+    pruned = prune(file, output, parse_arch(",".join(arch), known=None))
     kept, dropped = list(map(str, pruned.kept)), list(map(str, pruned.dropped))
     if as_json:
         sizes = {"size_before": pruned.size_before, "size_after": pruned.size_after}
