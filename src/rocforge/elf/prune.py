@@ -60,7 +60,12 @@ def prune_kernel_data(source: Path, destination: Path, gpus: Sequence[GpuTarget]
         raise InputError(f"{destination} is inside {source}.", "Name a folder outside it.")
     names = files_under(source)
     targets = sorted_targets(filter(None, map(target_of, names)))
-    _require_served(source, [targets] if targets else [], gpus)
+    if not targets:
+        raise InputError(
+            f"No file in {source} is named for a GPU, so it is not a folder of kernel data.",
+            "To prune the libraries in a folder, name them one at a time.",
+        )
+    _require_served(source, [targets], gpus)
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".") as scratch:
