@@ -46,10 +46,15 @@ def is_within(path: Path, other: Path) -> bool:
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(other))
 
 
-def set_aside(path: Path) -> Path:
-    """Give a file, link or folder the first free name like NAME.kept-1, and return that."""
+def spare_name(path: Path) -> Path:
+    """Return the first free name like NAME.kept-1."""
     names = (path.with_name(f"{path.name}.kept-{number}") for number in itertools.count(1))
-    return path.rename(next(name for name in names if not os.path.lexists(name)))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def set_aside(path: Path) -> Path:
+    """Move a file, link or folder to a spare name, and return that."""
+    return path.rename(spare_name(path))
 
 
 def files_in(folder: Path) -> Iterator[str]:
@@ -66,11 +71,15 @@ def record(folder: Path) -> None:
     _write_manifest(folder, {name: [_fingerprint(folder / name)] for name in names})
 
 
+def has_manifest(folder: Path) -> bool:
+    return bool(_read_manifest(folder))
+
+
 def owned_files(folder: Path) -> set[str]:
     """Return the names of the files that the folder's manifest lists and nobody has changed."""
     listed = _read_manifest(folder)
-    present = files_in(folder) if listed else ()
-    return {name for name in present if _fingerprint(folder / name) in listed.get(name, ())}
+    present = listed.keys() & files_in(folder) if listed else ()
+    return {name for name in present if _fingerprint(folder / name) in listed[name]}
 
 
 def write_files(
@@ -101,14 +110,14 @@ def write_files(
             _remove(folder, name)
     moved = []
     for name in changed:
-        if name not in owned and (obstacle := _obstacle(folder, name)):
+        if name not in owned and (obstacle := obstacle_to(folder, name)):
             moved.append(set_aside(obstacle))
         write_atomically(folder / name, files[name])
     _write_manifest(folder, {name: [fingerprint] for name, fingerprint in wanted.items()})
     return moved
 
 
-def _obstacle(folder: Path, name: str) -> Path | None:
+def obstacle_to(folder: Path, name: str) -> Path | None:
     """Return what has the file's name, or the link or file where one of its folders must be."""
     for parent in reversed(Path(name).parents[:-1]):
         if (folder / parent).is_symlink() or (folder / parent).is_file():

@@ -35,8 +35,8 @@ class HostRocm:
         return flags
 
 
-def rocm_in(prefix: Path, built: PackageInfo) -> HostRocm | None:
-    installed, wanted = version_of(prefix), built.subject.rocm
+def rocm_in(prefix: Path, package: PackageInfo) -> HostRocm | None:
+    installed, wanted = version_of(prefix), package.subject.rocm
     if not installed:
         return None
     if installed != wanted:
