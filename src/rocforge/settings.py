@@ -19,7 +19,7 @@ class Settings:
     cache: Path
     """Kept between runs: tools, build roots, downloads, objects and finished packages."""
     scratch: Path
-    """Work in progress. Anything here may be deleted while no build runs."""
+    """Work in progress. Each command removes the folders that it made here."""
     cache_limit: int = 60 * 10**9
     conda_forge: str = "conda-forge"
     debian_mirror: str | None = None

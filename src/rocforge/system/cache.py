@@ -30,13 +30,17 @@ def use(folder: Path) -> bool:
     return True
 
 
+def lock_of(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.lock")
+
+
 @contextmanager
 def locked(entry: Path, progress: Progress) -> Iterator[None]:
     """Hold `entry`'s lock, which the kernel releases however this process ends."""
     import filelock
 
     entry.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(entry.with_name(f"{entry.name}.lock"))
+    lock = filelock.FileLock(lock_of(entry))
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -69,7 +73,9 @@ def ensure(
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove a folder if it exists, though parts of it be read-only."""
+    """Remove a folder that rocforge made, even if parts are read-only. No link is followed."""
+    if folder.is_symlink():
+        folder.unlink()
     if not folder.exists():
         return
     (folder / MARKER).unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from rocforge.errors import MachineError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.system import cache
+from rocforge.system.cache_layout import cache_folder
 from rocforge.system.process import Log, redact
 
 if TYPE_CHECKING:
@@ -84,7 +85,8 @@ def _install(
             "channels": [_location(channel, settings) for channel in channels],
             "glibc": glibc,
             "as_if_in": as_if_in,
-            "cache": str(settings.cache),
+            "repodata": str(cache_folder("repodata", settings)),
+            "pkgs": str(cache_folder("pkgs", settings)),
             "conflict": str(conflict),
         }
         request.write_text(json.dumps(fields))

@@ -16,7 +16,6 @@ from rattler.exceptions import InvalidMatchSpecError, SolverError
 
 
 async def _create(request: dict[str, Any]) -> None:
-    cache = Path(request["cache"])
     client = rattler.Client.default_client()
     overrides = rattler.VirtualPackageOverrides.from_env()
     if request["glibc"]:
@@ -24,7 +23,7 @@ async def _create(request: dict[str, Any]) -> None:
     records = await rattler.solve(
         request["channels"],
         [rattler.MatchSpec(spec) for spec in request["specs"]],  # as leniently as conda
-        gateway=rattler.Gateway(cache_dir=cache / "repodata", client=client),
+        gateway=rattler.Gateway(cache_dir=Path(request["repodata"]), client=client),
         virtual_packages=rattler.VirtualPackage.detect(overrides),
     )
     if not request["prefix"]:
@@ -33,7 +32,7 @@ async def _create(request: dict[str, Any]) -> None:
     await rattler.install(
         records,
         request["prefix"],
-        cache_dir=cache / "pkgs",
+        cache_dir=Path(request["pkgs"]),
         client=client,
         show_progress=False,
         alternative_target_prefix=request["as_if_in"],

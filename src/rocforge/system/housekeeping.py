@@ -1,41 +1,23 @@
 """Keeping the cache within its limit, without taking anything from a build that is running."""
 
 import fcntl
+import json
 import os
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rocforge.errors import MachineError
 from rocforge.settings import Settings
-from rocforge.system.cache import MARKER, remove_tree
+from rocforge.system.cache import MARKER, lock_of, remove_tree
+from rocforge.system.cache_layout import IN_USE, KINDS, entries, prepare
 
-# Only these are ever deleted, in case the cache was pointed at a folder with other things in it.
-KINDS = {
-    "roots": "build and test roots",
-    "packages": "finished packages",
-    "ccache": "compiled objects",
-    "tools": "conda-build and other tools",
-    "downloads": "source archives",
-    "sources": "unpacked sources",
-    "conda": "conda-forge's packages, for conda-build",
-    "pkgs": "conda-forge's packages, for tools and tests",
-    "repodata": "conda-forge's index",
-    "apt": "apt's package lists",
-    "logs": "logs",
-    "tests": "the test suite's stand-ins",
-}
-_TRIMMED_BY_ENTRY = ("roots", "packages", "downloads", "sources")
 # Our own packages, as rattler unpacked them: gigabytes that no later build will ask for.
-_UNPACKED_FOR_TESTING = "pkgs/*-rocm[0-9]*_h*"
+_UNPACKED_FOR_TESTING = "*-rocm[0-9]*_h*"
 
-
-@dataclass(frozen=True)
-class Entry:
-    path: Path
-    last_used: float
+_Inode = tuple[int, int]
 
 
 @contextmanager
@@ -46,66 +28,99 @@ def in_use(settings: Settings) -> Iterator[None]:
 
 
 def usage(settings: Settings) -> dict[str, int]:
-    """Bytes by kind. A file with several names counts once."""
-    seen: set[int] = set()
-    return {kind: _size(settings.cache / kind, seen) for kind in KINDS}
+    """Return the bytes that each kind takes. A file with several names counts once."""
+    tally = _Tally()
+    return {kind: sum(map(tally.add, entries(kind, settings))) for kind in KINDS}
 
 
 def trim(settings: Settings, keep_since: float | None = None) -> list[Path]:
     """Delete what was used longest ago until the rest fits. ccache trims itself."""
     deleted = []
-    try:
-        with _lock(settings, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            for copy in filter(Path.is_dir, settings.cache.glob(_UNPACKED_FOR_TESTING)):
-                remove_tree(copy)
-            excess = sum(usage(settings).values()) - settings.cache_limit
-            for entry in sorted(_entries(settings), key=lambda entry: entry.last_used):
-                if excess <= 0 or entry.last_used >= (keep_since or time.time()):
-                    break
-                excess -= _size(entry.path, set())
-                remove_tree(entry.path)
-                deleted.append(entry.path)
-    except BlockingIOError:
-        pass  # the last build to finish will do it
+    # While another build holds the lock, the last one to finish will do this.
+    with suppress(BlockingIOError), _lock(settings, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        for copy in entries("pkgs", settings):
+            if copy.match(_UNPACKED_FOR_TESTING):
+                _remove(copy)
+        tally = _Tally()
+        total = sum(tally.add(entry) for kind in KINDS for entry in entries(kind, settings))
+        for last_use, entry in _oldest_first(settings):
+            if total <= settings.cache_limit or last_use >= (keep_since or time.time()):
+                break
+            total -= tally.remove(entry)
+            _remove(entry)
+            deleted.append(entry)
     return deleted
 
 
 def clear(settings: Settings, kinds: Iterable[str]) -> None:
     try:
         with _lock(settings, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            for kind in kinds:
-                # Were this interrupted, what is left must not pass for complete.
-                for marker in (settings.cache / kind).glob(f"*/{MARKER}"):
-                    marker.unlink()
-                remove_tree(settings.cache / kind)
+            for entry in [entry for kind in kinds for entry in entries(kind, settings)]:
+                _remove(entry)
     except BlockingIOError:
         raise MachineError("A build is using the cache.", "Clear it when that ends.") from None
 
 
 @contextmanager
 def _lock(settings: Settings, mode: int) -> Iterator[None]:
-    settings.cache.mkdir(parents=True, exist_ok=True)
-    with (settings.cache / "in-use.lock").open("a+") as file:
+    prepare(settings)
+    with (settings.cache / IN_USE).open("a+") as file:
         fcntl.flock(file, mode)
         yield
 
 
-def _entries(settings: Settings) -> Iterator[Entry]:
-    for kind in _TRIMMED_BY_ENTRY:
-        for folder in filter(Path.is_dir, (settings.cache / kind).glob("*")):
-            stamp = folder / MARKER if (folder / MARKER).exists() else folder
-            yield Entry(folder, stamp.stat().st_mtime)
+def _oldest_first(settings: Settings) -> list[tuple[float, Path]]:
+    """Return what may be trimmed, by last use. Using a root uses its Debian packages too."""
+    used = {
+        entry: (entry / MARKER if (entry / MARKER).exists() else entry).stat().st_mtime
+        for name, kind in KINDS.items()
+        if kind.trimmed
+        for entry in entries(name, settings)
+    }
+    for root in entries("roots", settings):
+        with suppress(OSError, ValueError, LookupError, TypeError):  # an old or unfinished root
+            for package in json.loads((root / "packages.json").read_bytes())["packages"]:
+                if (deb := settings.cache / "debs" / package["sha256"]) in used:
+                    used[deb] = max(used[deb], used[root])
+    return [(used[entry], entry) for entry in sorted(used, key=used.__getitem__)]
 
 
-def _size(folder: Path, seen: set[int]) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            try:
-                status = Path(parent, name).lstat()
-            except FileNotFoundError:
-                continue  # a running build has just removed it
-            if status.st_ino not in seen:
-                seen.add(status.st_ino)
-                total += status.st_blocks * 512
-    return total
+def _remove(entry: Path) -> None:
+    if entry.is_dir():
+        remove_tree(entry)
+        lock_of(entry).unlink(missing_ok=True)  # last, as it shows that the entry is ours
+    else:
+        entry.unlink(missing_ok=True)
+    with suppress(OSError):  # it still holds something
+        entry.parent.rmdir()
+
+
+class _Tally:
+    """Counts the names of each file, since entries share files and only the last name frees it."""
+
+    def __init__(self) -> None:
+        self._names: Counter[_Inode] = Counter()
+
+    def add(self, entry: Path) -> int:
+        """Return the size of the entry's files that no earlier entry has."""
+        total = 0
+        for inode, size in _files(entry):
+            self._names[inode] += 1
+            total += size if self._names[inode] == 1 else 0
+        return total
+
+    def remove(self, entry: Path) -> int:
+        """Return the size of the entry's files that no remaining entry has."""
+        total = 0
+        for inode, size in _files(entry):
+            self._names[inode] -= 1
+            total += size if self._names[inode] == 0 else 0
+        return total
+
+
+def _files(entry: Path) -> Iterator[tuple[_Inode, int]]:
+    inside = (Path(parent, name) for parent, _, names in os.walk(entry) for name in names)
+    for path in inside if entry.is_dir() else [entry]:
+        with suppress(FileNotFoundError):  # a running build has just removed it
+            status = path.lstat()
+            yield (status.st_dev, status.st_ino), status.st_blocks * 512

@@ -12,6 +12,7 @@ from typing import Self
 
 from rocforge.errors import MachineError
 from rocforge.settings import Settings
+from rocforge.system.cache_layout import cache_folder
 
 _SECRETS = re.compile(
     r"(?<=://)[^/\s]*(?=@)"  # user and password
@@ -62,8 +63,7 @@ class Log:
 
     @classmethod
     def start(cls, name: str, settings: Settings) -> Self:
-        path = settings.cache / "logs" / f"{name}.log"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = cache_folder("logs", settings) / f"{name}.log"
         path.write_text("")
         return cls(path)
 

@@ -1,6 +1,7 @@
 """Where one build works. Builds that run at once each get their own."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ import filelock
 
 from rocforge.errors import InputError
 from rocforge.settings import Settings
-from rocforge.system.cache import remove_tree
+from rocforge.system.cache import lock_of, remove_tree
+from rocforge.system.cache_layout import cache_folder
 
 _PLAIN_PATH = re.compile(r"[\w./+@=-]+")
 
@@ -36,16 +38,18 @@ def require_usable_folders(settings: Settings) -> None:
 @contextmanager
 def workspace(settings: Settings) -> Iterator[Workspace]:
     """Take the first free place. What a killed build left in it is cleared away."""
-    (settings.cache / "conda").mkdir(parents=True, exist_ok=True)
+    slots = cache_folder("conda", settings)
     for number in itertools.count():
-        downloads = settings.cache / "conda" / str(number)
-        lock = filelock.FileLock(downloads.with_suffix(".lock"))
+        downloads = slots / str(number)
+        if os.path.lexists(downloads) and not lock_of(downloads).exists():
+            continue  # rocforge makes the lock first, so this is the user's
+        lock = filelock.FileLock(lock_of(downloads))
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             continue
         # Named after the cache too, as several caches may share one scratch folder.
-        folder = settings.scratch / f"build-{downloads.parent.stat().st_ino:x}-{number}"
+        folder = settings.scratch / f"build-{slots.stat().st_ino:x}-{number}"
         try:
             remove_tree(folder)
             folder.mkdir(parents=True)

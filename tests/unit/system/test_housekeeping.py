@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -20,7 +21,9 @@ def cache(tmp_path, monkeypatch):
         (tmp_path / name).mkdir(parents=True)
         (tmp_path / name / "data").write_bytes(os.urandom(MEGABYTE))
         (tmp_path / name / ".complete").touch()
+        (tmp_path / f"{name}.lock").touch()
         os.utime(tmp_path / name / ".complete", (last_used, last_used))
+    (tmp_path / "in-use.lock").touch()  # all that the first release left, which had no layout file
     return Settings.from_environment()
 
 
@@ -29,11 +32,29 @@ def test_what_was_used_longest_ago_goes_first(cache):
     assert housekeeping.trim(cache) == []
 
 
+def test_a_file_that_entries_share_is_freed_only_with_the_last_of_them(cache):
+    (cache.cache / "packages/new/shared").hardlink_to(cache.cache / "roots/old/data")
+    assert [path.name for path in housekeeping.trim(cache)] == ["old", "middle"]
+
+
+def test_a_debian_package_stays_as_long_as_a_root_that_has_it(cache):
+    root, deb = cache.cache / "roots/old", cache.cache / "debs" / ("a" * 64)
+    (root / "packages.json").write_text(json.dumps({"packages": [{"sha256": deb.name}]}))
+    os.utime(root / ".complete", (9, 9))
+    deb.mkdir(parents=True)
+    (deb / "data").hardlink_to(root / "data")
+    (deb / ".complete").touch()
+    os.utime(deb / ".complete", (0, 0))
+    assert [path.name for path in housekeeping.trim(cache)] == ["middle"]
+    assert housekeeping.trim(replace(cache, cache_limit=0))[1:] == [root, deb]
+
+
 def test_unpacked_copies_of_our_packages_never_stay(cache):
     for name in ("rocforge-hip-5.7.1-rocm57_ha0ab60cf_0", "zstd-1.5.7-hb78ec9c_7"):
         (cache.cache / "pkgs" / name).mkdir(parents=True)
+        (cache.cache / "pkgs" / f"{name}.lock").touch()
     housekeeping.trim(cache)
-    assert [path.name for path in (cache.cache / "pkgs").iterdir()] == ["zstd-1.5.7-hb78ec9c_7"]
+    assert [path.name for path in cache.cache.glob("pkgs/*/")] == ["zstd-1.5.7-hb78ec9c_7"]
 
 
 def test_what_the_last_build_used_stays(cache):

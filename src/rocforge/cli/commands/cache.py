@@ -16,15 +16,16 @@ def command(
     """Show what the cache holds, or clear it."""
     from rocforge.cli.request import choose
     from rocforge.system import housekeeping
+    from rocforge.system.cache_layout import KINDS
 
     settings = Settings.from_environment()
-    if kinds := [choose(kind, ["all", *housekeeping.KINDS], "kind") for kind in clear or ()]:
-        housekeeping.clear(settings, housekeeping.KINDS if "all" in kinds else kinds)
+    if kinds := [choose(kind, ["all", *KINDS], "kind") for kind in clear or ()]:
+        housekeeping.clear(settings, KINDS if "all" in kinds else kinds)
     sizes = housekeeping.usage(settings)
     if as_json:
         print_json({"path": str(settings.cache), "limit": settings.cache_limit, "bytes": sizes})
         return
-    rows = [(kind, f"{size / 1e9:6.2f}", housekeeping.KINDS[kind]) for kind, size in sizes.items()]
+    rows = [(kind, f"{size / 1e9:6.2f}", KINDS[kind].description) for kind, size in sizes.items()]
     print_table(("KIND", "    GB", "WHAT"), rows)
     total, limit = sum(sizes.values()) / 1e9, settings.cache_limit / 1e9
     print(f"\n{total:.1f} GB of at most {limit:.1f} GB, in {settings.cache}")

@@ -1,0 +1,182 @@
+"""A user's files, in and around each command's destination, outlive the command."""
+
+import io
+import json
+import tempfile
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rocforge.cli import main
+from rocforge.errors import InputError
+from rocforge.export.magma_home import require_replaceable
+from rocforge.export.magma_home.swap import swapping
+from rocforge.ownership import files_in
+from rocforge.progress import Progress
+from rocforge.settings import Settings
+from rocforge.system import cache, housekeeping
+from rocforge.system.cache_layout import KINDS, cache_folder
+from rocforge.system.process import Log
+from rocforge.system.workspace import workspace
+
+QUIET = Progress(io.StringIO())
+COMMON_NAMES = ("notes.txt", ".hidden", "caf\xe9 1", "data", "data.lock", "run.log", "envs")
+
+
+def layouts(folders, names):
+    """Lists of (path, what it is), over names that the command itself uses and some others."""
+    name = st.sampled_from([*names, *COMMON_NAMES])
+    path = st.builds(Path, st.sampled_from(folders), name, st.just("") | name)
+    kind = st.sampled_from(["file", "file", "link to a file", "link to a folder"])
+    return st.lists(st.tuples(path, kind), min_size=1, max_size=8)
+
+
+class User:
+    """Saves files, each with content of its own, and checks later that all are still there."""
+
+    def __init__(self, home):
+        self.home = home
+        self._saved = {}
+
+    def save(self, layout):
+        for path, kind in layout:
+            path = self.home / path
+            if path.is_dir() or path.is_symlink() or path in self._saved:
+                continue
+            if any(parent.is_symlink() or parent.is_file() for parent in path.parents):
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            content = f"the user's {len(self._saved)}"
+            if kind == "file":
+                path.write_text(content)
+            else:
+                target = self.home / "elsewhere" / content
+                file = target / "file" if kind == "link to a folder" else target
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(content)
+                self._saved[file] = content
+                path.unlink(missing_ok=True)
+                path.symlink_to(target)
+            self._saved[path] = self._content(path)
+
+    def assert_intact(self, *, moved_aside=False):
+        """With `moved_aside`, a file may have got a name that says that it was kept."""
+        paths = [self.home / name for name in files_in(self.home)]
+        kept = {self._content(path) for path in paths if moved_aside and ".kept-" in str(path)}
+        for path, content in self._saved.items():
+            assert content in kept or self._content(path) == content, path
+        assert all(path in self._saved for path in paths if "elsewhere" in path.parts)
+
+    def _content(self, path):
+        return f"-> {path.readlink()}" if path.is_symlink() else path.read_bytes().decode("latin-1")
+
+
+@contextmanager
+def new_user():
+    with tempfile.TemporaryDirectory() as home:
+        yield User(Path(home).resolve())
+
+
+def install(home, version):
+    """All that `rocforge install` does to the prefix, without the package that it needs."""
+    require_replaceable(home)
+    with swapping(home, QUIET) as draft:
+        (draft / "lib").mkdir()
+        (draft / f"lib/libmagma.so.{version}").write_text(version)
+        (draft / "lib/libmagma.so").symlink_to(f"libmagma.so.{version}")
+
+
+@settings(max_examples=60)
+@given(
+    layouts(
+        ["", "magma", "magma/lib"],
+        ["magma", "lib", "libmagma.so", "libmagma.so.1", "libmagma.so.2", ".magma.old", ".git"],
+    ),
+    st.booleans(),
+)
+def test_install(layout, installed_before):
+    with new_user() as user:
+        home = user.home / "magma"
+        if installed_before:
+            install(home, "1")
+        user.save(layout)
+        try:
+            install(home, "2")
+        except InputError:
+            user.assert_intact()
+        else:
+            user.assert_intact(moved_aside=True)
+            assert (home / "lib/libmagma.so").read_text() == "2"
+
+
+def test_install_drops_its_own_old_files_and_leaves_the_users_in_place(tmp_path):
+    install(home := tmp_path / "magma", "1")
+    (home / "lib/notes").write_text("mine")
+    (home / "empty").mkdir()
+    install(home, "2")
+    assert sorted(files_in(home / "lib")) == ["libmagma.so", "libmagma.so.2", "notes"]
+    assert (home / "empty").is_dir()
+
+
+def test_an_install_without_a_manifest_is_moved_aside(tmp_path):
+    (tmp_path / "magma/lib").mkdir(parents=True)
+    (tmp_path / "magma/lib/libmagma.so").write_text("old")
+    install(tmp_path / "magma", "2")
+    assert (tmp_path / "magma.kept-1/lib/libmagma.so").read_text() == "old"
+
+
+@pytest.mark.parametrize("sign", [".git/HEAD", "CMakeLists.txt"])
+def test_install_refuses_a_source_tree(tmp_path, cli, sign):
+    for name in (sign, "include/magma.h", "lib/libmagma.so"):
+        (tmp_path / "magma" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "magma" / name).touch()
+    code, _, error = cli("install", "magma.conda", "--prefix", tmp_path)
+    assert (code, "is a source tree" in error) == (2, True)
+
+
+def use_cache(place):
+    with housekeeping.in_use(place), workspace(place) as work:
+        (work.downloads / "zlib-1.3-0.conda").write_text("ours")
+        for kind in ("downloads", "sources", "roots"):
+            entry = place.cache / kind / cache.digest(kind)
+            cache.ensure(entry, lambda folder: (folder / "file").write_text("ours"), QUIET)
+        Log.start("job", place).path.write_text("$ ours")
+        (cache_folder("ccache", place) / "a").mkdir(exist_ok=True)
+        (cache_folder("ccache", place) / "a/object").write_text("ours")
+
+
+@settings(max_examples=40)
+@given(layouts([*KINDS, "scratch"], ["build", "zlib-1.3-0", "2024"]), st.booleans(), st.booleans())
+def test_cache(layout, used_before, trimmed):
+    with new_user() as user, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROCFORGE_CACHE", str(user.home))
+        patch.delenv("ROCFORGE_SCRATCH", raising=False)
+        place = Settings.from_environment()
+        if used_before:
+            use_cache(place)
+        user.save(layout)
+        use_cache(place)
+        if trimmed:
+            assert len(housekeeping.trim(replace(place, cache_limit=0))) == 3
+        assert main(["cache", "--clear", "all"]) == 0
+        user.assert_intact()
+        assert set(housekeeping.usage(place).values()) == {0}
+        files = (user.home / name for name in files_in(user.home))
+        assert not [f for f in files if f.is_file() and f.read_text().endswith("ours")]
+
+
+def test_another_programs_cache_is_neither_used_nor_cleared(tmp_path, cli, monkeypatch):
+    """As with ROCFORGE_CACHE=~/.cache, which has the user's own ccache."""
+    monkeypatch.setenv("ROCFORGE_CACHE", str(tmp_path))
+    theirs = ("ccache/a/object", "pkgs/zlib-1.3-0/file", "pkgs/zlib-1.3-0.lock", "logs/job.log")
+    for name in theirs:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("$ theirs")
+    assert set(json.loads(cli("cache", "--json")[1])["bytes"].values()) == {0}
+    use_cache(Settings(tmp_path, tmp_path / "scratch"))
+    assert cli("cache", "--clear", "all")[0] == 0
+    assert {(tmp_path / name).read_text() for name in theirs} == {"$ theirs"}
