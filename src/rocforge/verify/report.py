@@ -1,15 +1,24 @@
-"""The report that lies beside a package and says how it was proven. See docs/packages.md."""
+"""The report that lies beside a package and says how it was tested. See docs/packages.md."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
+
+import msgspec
 
 from rocforge.errors import InputError
 from rocforge.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no `ran_on`, no `target` and no status "not run"."""
 SUFFIX = ".report.json"
+
+RanOn = Literal["dry-run", "emulator", "gpu"]
+"""The dry-run GPU launches kernels without executing them. The other two compute numbers."""
+
+_REBUILD = "Delete it and build the package again."
+# The only checks of format 1 that executed kernels, which they could do only on a real GPU.
+_FORMAT_1_GPU_CHECKS = ("GEMM on a GPU", "matmul, convolution and eig on a GPU")
 
 
 @dataclass(frozen=True)
@@ -24,11 +33,23 @@ class Finding:
 
 @dataclass(frozen=True)
 class Outcome:
-    """One check of the smoke test."""
+    """The result of one check of the smoke test.
+
+    A check is "skipped" when it does not apply here, and "not run" when the dry-run GPU could
+    not start. In both cases `detail` gives the reason, and neither counts as a pass.
+    """
 
     check: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "failed", "skipped", "not run"]
     detail: str
+    ran_on: RanOn | None = None
+    """The kind of GPU that the check was for, or None if it needs no GPU."""
+    target: str | None = None
+    """That GPU's target, such as gfx1100."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.check} ({self.ran_on} {self.target})" if self.target else self.check
 
 
 @dataclass(frozen=True)
@@ -53,44 +74,70 @@ class Report:
         return "passed" in statuses and "failed" not in statuses
 
     def to_json(self) -> str:
-        document = {
-            "format": FORMAT,
-            "file": self.file,
-            "sha256": self.sha256,
-            "rocm": self.rocm,
-            "profile": self.profile,
-            "audit": {
-                "passed": self.audit_passed,
-                "targets": self.targets,
-                "findings": [asdict(finding) for finding in self.findings],
-            },
-            "smoke": {
-                "passed": self.smoke_passed,
-                "outcomes": [asdict(outcome) for outcome in self.outcomes],
-            },
-        }
-        return json.dumps(document, indent=2) + "\n"
+        audit = _StoredAudit(self.audit_passed, self.targets, self.findings)
+        smoke = _StoredSmoke(self.smoke_passed, self.outcomes)
+        stored = _StoredReport(
+            FORMAT, self.file, self.sha256, self.rocm, self.profile, audit, smoke
+        )
+        return msgspec.json.format(msgspec.json.encode(stored)).decode() + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: str) -> Self:
+        """Read a report of any format so far. `origin` names it in errors."""
         try:
-            document: dict[str, Any] = json.loads(text)
-            if document["format"] > FORMAT:
+            if msgspec.json.decode(text, type=_Stored).format > FORMAT:
                 raise InputError(f"{origin} is from a newer rocforge.", "Upgrade rocforge.")
-            return cls(
-                file=document["file"],
-                sha256=document["sha256"],
-                rocm=document["rocm"],
-                profile=document["profile"],
-                targets=tuple(document["audit"]["targets"]),
-                findings=tuple(Finding(**item) for item in document["audit"]["findings"]),
-                outcomes=tuple(Outcome(**item) for item in document["smoke"]["outcomes"]),
-            )
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{origin} is not a rocforge report ({error!r}).",
-                "Delete it and build the package again.",
-            ) from error
+            stored = msgspec.json.decode(text, type=_StoredReport)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise InputError(f"{origin} is not a rocforge report: {error}.", _REBUILD) from error
+        outcomes = stored.smoke.outcomes
+        report = cls(
+            file=stored.file,
+            sha256=stored.sha256,
+            rocm=stored.rocm,
+            profile=stored.profile,
+            targets=stored.audit.targets,
+            findings=stored.audit.findings,
+            outcomes=tuple(map(_from_format_1, outcomes)) if stored.format == 1 else outcomes,
+        )
+        for part, stated, actual in (
+            ("audit", stored.audit.passed, report.audit_passed),
+            ("smoke test", stored.smoke.passed, report.smoke_passed),
+        ):
+            if stated != actual:
+                verdict = "passed" if stated else "failed"
+                cause = f"{origin} says that the {part} {verdict}, but its results say otherwise."
+                raise InputError(cause, _REBUILD)
+        return report
+
+
+class _StoredAudit(msgspec.Struct):
+    passed: bool
+    targets: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+
+class _StoredSmoke(msgspec.Struct):
+    passed: bool
+    outcomes: tuple[Outcome, ...]
+
+
+class _Stored(msgspec.Struct):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _StoredReport(_Stored):
+    file: str
+    sha256: str
+    rocm: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]+\.[0-9]+\Z")] | None
+    profile: str
+    audit: _StoredAudit
+    smoke: _StoredSmoke
+
+
+def _from_format_1(outcome: Outcome) -> Outcome:
+    on_a_gpu = outcome.check.startswith(_FORMAT_1_GPU_CHECKS)
+    return replace(outcome, ran_on="gpu") if on_a_gpu else outcome
 
 
 def report_path(package: Path) -> Path:

@@ -41,7 +41,7 @@ def smoke_test(
 def run_suite(name: str, suite: Iterator[Outcome], progress: Progress) -> list[Outcome]:
     outcomes = []
     for outcome in _until_failure(name, suite):
-        progress.note(f"    {outcome.status:8} {outcome.check}: {outcome.detail}")
+        progress.note(f"    {outcome.status:8} {outcome.title}: {outcome.detail}")
         outcomes.append(outcome)
     return outcomes
 
@@ -49,7 +49,7 @@ def run_suite(name: str, suite: Iterator[Outcome], progress: Progress) -> list[O
 def require_passed(outcomes: Sequence[Outcome], next_step: str) -> None:
     if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
         raise CheckFailedError(
-            f"The smoke test failed: {failed[0].check}: {failed[0].detail}.", next_step
+            f"The smoke test failed: {failed[0].title}: {failed[0].detail}.", next_step
         )
 
 

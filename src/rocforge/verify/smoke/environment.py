@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
 from rocforge.catalog.model import Supplier, System
@@ -14,6 +15,7 @@ from rocforge.roots.sandbox import Bubblewrap, HostSandbox, Sandbox
 from rocforge.settings import Settings
 from rocforge.suppliers.provide import SYSTEM_PATH, root_spec
 from rocforge.system.conda import UnsolvableError, create_environment
+from rocforge.verify.smoke.emulator import Emulator
 
 _ROOT_PACKAGES = ["g++", "libc6-dev"]
 _GPU_SETTINGS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
@@ -21,7 +23,17 @@ _SECONDS_ALLOWED = 1800
 
 
 class ProgramFailedError(CheckFailedError):
-    """A program in the room did not compile or did not succeed."""
+    """A program in the test environment did not compile, did not succeed or did not end."""
+
+
+class DryRun(Enum):
+    """Whether checks use the dry-run GPU, and what it means if that cannot start."""
+
+    REQUIRED = auto()
+    """It is known to work with this ROCm, so the packages are at fault and the checks fail."""
+    OPTIONAL = auto()
+    """The checks are reported as not run."""
+    OFF = auto()
 
 
 @dataclass(frozen=True)
@@ -34,25 +46,37 @@ class Installed:
         return any(file == path or file.startswith(f"{path}/") for file in self.files)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TestEnvironment:
     __test__ = False  # for pytest, which goes by the name
 
     prefix: Path
     folder: Path
-    """For the programs and whatever they write."""
+    """Holds the programs and whatever they write."""
     sandbox: Sandbox
     packages: Mapping[str, Installed] = field(default_factory=dict)
     launcher: Sequence[str] = ()
     """Goes before each program that is tested, to run it on a node with a GPU."""
+    emulator: Emulator | None = None
+    dry_run: DryRun = DryRun.OPTIONAL
+    _compiled: dict[Path, tuple[object, ...]] = field(default_factory=dict, init=False, repr=False)
 
     def run(
-        self, *argv: str | Path, env: Mapping[str, str] | None = None, launched: bool = True
+        self,
+        *argv: str | Path,
+        env: Mapping[str, str] | None = None,
+        launched: bool = True,
+        own_gpus: bool = True,
+        seconds: float = _SECONDS_ALLOWED,
     ) -> str:
-        """The program's standard output."""
+        """Run a program and return its standard output.
+
+        It goes through the launcher if `launched`, and with `own_gpus` it gets the variables by
+        which the user has chosen among the machine's GPUs.
+        """
         path = SYSTEM_PATH if self.sandbox.root != Path("/") else os.environ.get("PATH", "")
-        environment = {
-            **{name: os.environ[name] for name in _GPU_SETTINGS if name in os.environ},
+        variables = {
+            **{name: os.environ[name] for name in _GPU_SETTINGS if own_gpus and name in os.environ},
             "PATH": path,
             "HOME": str(self.folder),
             "LC_ALL": "C.UTF-8",
@@ -60,10 +84,10 @@ class TestEnvironment:
         }
         command = self.sandbox.wrap(
             [str(word) for word in argv],
-            env=environment,
+            env=variables,
             cwd=self.folder,
-            writable=[self.folder],
-            readable=[self.prefix],
+            writable=[self.folder, *(self.emulator.folders if self.emulator else ())],
+            readable=[self.prefix, *([self.emulator.library.parent] if self.emulator else ())],
             gpu=True,
         )
         name = Path(argv[0]).name
@@ -74,13 +98,13 @@ class TestEnvironment:
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                timeout=_SECONDS_ALLOWED,
+                timeout=seconds,
                 check=False,
             )
         except FileNotFoundError as error:
             raise InputError(f"{error.filename} is not a program.", "Check --launcher.") from error
         except subprocess.TimeoutExpired as error:
-            raise ProgramFailedError(f"{name} ran for over {_SECONDS_ALLOWED} s") from error
+            raise ProgramFailedError(f"{name} hung: it was stopped after {seconds} s") from error
         if result.returncode:
             lines = result.stderr.strip().splitlines()
             telling = (line for line in lines if "error" in line.lower() or "undefined" in line)
@@ -88,10 +112,23 @@ class TestEnvironment:
             raise ProgramFailedError(f"{name} failed: {reason.strip()[:600]}")
         return result.stdout
 
-    def compile(self, source: Path, *flags: str, compiler: str = "gcc") -> Path:
-        copy, program = self.folder / source.name, self.folder / source.stem
-        copy.write_bytes(source.read_bytes())
-        self.run(compiler, copy, "-o", program, *flags, launched=False)
+    def compile(
+        self,
+        source: Path,
+        *flags: str,
+        compiler: str = "gcc",
+        beside: Sequence[Path] = (),
+        output: str | None = None,
+    ) -> Path:
+        """Compile `source`, unless that was done already. It may include the files `beside`."""
+        program, inputs = self.folder / (output or source.stem), (source, compiler, *flags)
+        if self._compiled.get(program) != inputs:
+            for file in (source, *beside):
+                (self.folder / file.name).write_bytes(file.read_bytes())
+            program.parent.mkdir(exist_ok=True)
+            standard = ["-std=gnu11"] if source.suffix == ".c" else []  # gcc 4.8 assumes C90
+            self.run(compiler, *standard, source.name, "-o", program, *flags, launched=False)
+            self._compiled[program] = inputs
         return program
 
     def flags_for(self, *libraries: str) -> list[str]:
@@ -110,6 +147,7 @@ def create_test_environment(
     settings: Settings,
     progress: Progress,
     launcher: Sequence[str] = (),
+    emulator: Emulator | None = None,
 ) -> TestEnvironment:
     """Install `specs` into `folder`, to be run where `clean_system` says."""
     sandbox, glibc = clean_system(supplier, system, settings, progress)
@@ -127,7 +165,13 @@ def create_test_environment(
         )
         for record in records
     }
-    return TestEnvironment(prefix, programs, sandbox, packages, launcher)
+    dry_run = DryRun.OFF if emulator else dry_run_for(supplier)
+    return TestEnvironment(prefix, programs, sandbox, packages, launcher, emulator, dry_run)
+
+
+def dry_run_for(supplier: Supplier) -> DryRun:
+    """Debian's releases are the ones on which the dry-run GPU is known to start."""
+    return DryRun.REQUIRED if supplier is Supplier.DEBIAN else DryRun.OPTIONAL
 
 
 def clean_system(

@@ -1,20 +1,203 @@
-"""Deciding whether the checks that need a GPU can run."""
+"""The GPUs at hand, and how a program that ran on one of them is judged.
 
-from collections.abc import Sequence
+A product's checks call `on_gpus` with a function that takes a `Device` and yields outcomes, most
+of them from `Device.check`. docs/testing.md describes the three kinds of device.
+"""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
 from rocforge.errors import InputError
-from rocforge.verify.report import Outcome
+from rocforge.resources import DATA
+from rocforge.verify.report import Outcome, RanOn
+from rocforge.verify.smoke import dry_run
+from rocforge.verify.smoke.environment import DryRun, ProgramFailedError, TestEnvironment
+
+PROGRAMS = DATA / "recipes/gpu-checks"
+
+_SECONDS_TO_START = 120
+_SECONDS_ALLOWED: Mapping[RanOn, int] = {"dry-run": 600, "gpu": 600, "emulator": 3600}
+_NAME_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU that programs see as HIP's device 0: the dry-run GPU, an emulated one or a real one."""
+
+    environment: TestEnvironment
+    kind: RanOn
+    target: GpuTarget
+    variables: Mapping[str, str]
+
+    @property
+    def executes(self) -> bool:
+        return self.kind != "dry-run"
+
+    def compile(self, source: Path, *flags: str, compiler: str = "gcc") -> Path:
+        """Compile a program that may include recipes/gpu-checks/check.h."""
+        headers = sorted(PROGRAMS.glob("*.h"))
+        return self.environment.compile(source, *flags, "-lm", compiler=compiler, beside=headers)
+
+    def run(
+        self, *argv: str | Path, env: Mapping[str, str] | None = None, seconds: float | None = None
+    ) -> str:
+        """Return the program's standard output. A failure or a hang raises ProgramFailedError."""
+        return self.environment.run(
+            *argv,
+            env={**self.variables, **(env or {})},
+            launched=self.executes,
+            own_gpus=self.kind == "gpu",
+            seconds=seconds or _SECONDS_ALLOWED[self.kind],
+        )
+
+    def check(
+        self,
+        name: str,
+        *argv: str | Path,
+        kernels: Sequence[str],
+        tolerance: float,
+        one_wavefront_wide: bool = False,
+        env: Mapping[str, str] | None = None,
+    ) -> Outcome:
+        """Run a program, which must succeed, and judge it by what this device can show.
+
+        On the dry-run GPU each regular expression in `kernels` must match a dispatched kernel,
+        whose workgroups must also be `one_wavefront_wide` if that is set. On the others the
+        program must print "difference X" at least once, and never with X above `tolerance`.
+        """
+        log = self.environment.folder / "dispatches.log"
+        log.write_text("")
+        try:
+            output = self.run(*argv, env={**(env or {}), dry_run.LOG_VARIABLE: str(log)})
+        except ProgramFailedError as error:
+            return self.outcome(name, False, error.cause)
+        if self.executes:
+            return self.outcome(name, *_judge_numbers(output, tolerance))
+        width = dry_run.wavefront_size(self.target) if one_wavefront_wide else None
+        return self.outcome(name, *_judge_dispatches(dry_run.read_dispatches(log), kernels, width))
+
+    def outcome(self, name: str, passed: bool, detail: str) -> Outcome:
+        return Outcome(name, "passed" if passed else "failed", detail, self.kind, str(self.target))
+
+    def skipped(self, name: str, reason: str) -> Outcome:
+        return Outcome(name, "skipped", reason, self.kind, str(self.target))
+
+
+def on_gpus(
+    environment: TestEnvironment,
+    targets: Sequence[GpuTarget],
+    subject: str,
+    checks: Callable[[Device], Iterable[Outcome]],
+    links_hip: Path | None = None,
+) -> Iterator[Outcome]:
+    """Run `checks` on each GPU at hand, and say under `subject`'s name which were not to be had.
+
+    If HIP is not in the prefix's lib/, it is reached through the library `links_hip`.
+    """
+    hip = environment.prefix / "lib/libamdhip64.so"
+    if links_hip and not hip.exists():
+        hip = links_hip
+    found = []
+    if environment.dry_run is not DryRun.OFF:
+        found += [_dry_run_gpu(environment, hip, target) for target in targets]
+    found.append(_executing_gpu(environment, hip, tuple(targets)))
+    for device in found:
+        if isinstance(device, Outcome):
+            yield replace(device, check=f"{subject} {device.check}")
+            continue
+        try:
+            yield from checks(device)
+        except ProgramFailedError as error:
+            yield device.outcome(subject, False, error.cause)
 
 
 def choose_gpu(check: str, seen: Sequence[str], targets: Sequence[GpuTarget]) -> int | Outcome:
-    """The number of the first GPU that HIP sees and the package serves, or why there is none."""
+    """Return the number of the first GPU that the package serves, or why there is none."""
     for number, name in enumerate(seen):
-        try:
-            gpu = GpuTarget.parse(name)
-        except InputError:
-            continue
-        if any(target.may_run_on(gpu) for target in targets):
-            return number
+        with suppress(InputError):
+            if any(target.may_run_on(GpuTarget.parse(name)) for target in targets):
+                return number
     reason = f"built for other GPUs than {', '.join(seen)}" if seen else "HIP sees no GPU here"
-    return Outcome(check, "skipped", reason)
+    return Outcome(check, "skipped", reason, "gpu")
+
+
+@cache
+def _dry_run_gpu(environment: TestEnvironment, hip: Path, target: GpuTarget) -> Device | Outcome:
+    try:
+        device = Device(environment, "dry-run", target, dry_run.variables_for(environment, target))
+        seen = _gpus_in(device.run(_lister(environment), hip, "start", seconds=_SECONDS_TO_START))
+        if choose_gpu("", seen, [target]) == 0:
+            return device
+        reason = f"HIP takes it for {', '.join(seen)}"
+    except ProgramFailedError as error:
+        reason = error.cause
+    return Outcome(
+        "on the dry-run GPU",
+        "failed" if environment.dry_run is DryRun.REQUIRED else "not run",
+        f"the dry-run GPU cannot start with this ROCm: {reason}",
+        "dry-run",
+        str(target),
+    )
+
+
+@cache
+def _executing_gpu(
+    environment: TestEnvironment, hip: Path, targets: tuple[GpuTarget, ...]
+) -> Device | Outcome:
+    """Find the emulator's GPU if there is an emulator, and otherwise a real one."""
+    emulator = environment.emulator
+    variables = emulator.all_variables() if emulator else {}
+    seen = _gpus_in(
+        environment.run(_lister(environment), hip, env=variables, own_gpus=not emulator)
+    )
+    number = choose_gpu("on a GPU", seen, targets)
+    if isinstance(number, Outcome):
+        # Whoever brings an emulator wants numbers, so not getting any is a failure.
+        return (
+            Outcome("on the emulator", "failed", number.detail, "emulator") if emulator else number
+        )
+    # HIP loads code for every GPU that it sees, so those that are not served must be hidden.
+    visible = (variables if emulator else os.environ).get("HIP_VISIBLE_DEVICES")
+    variables["HIP_VISIBLE_DEVICES"] = visible.split(",")[number] if visible else str(number)
+    kind: RanOn = "emulator" if emulator else "gpu"
+    return Device(environment, kind, GpuTarget.parse(seen[number]), variables)
+
+
+def _lister(environment: TestEnvironment) -> Path:
+    return environment.compile(PROGRAMS / "devices.c", "-ldl", beside=[PROGRAMS / "hip_by_name.h"])
+
+
+def _gpus_in(output: str) -> list[str]:
+    return re.findall(r"^gpu (\S+)$", output, re.MULTILINE)
+
+
+def _judge_numbers(output: str, tolerance: float) -> tuple[bool, str]:
+    differences = [float(text) for text in re.findall(r"^difference (\S+)$", output, re.MULTILINE)]
+    if not differences:
+        return False, "the program compared no numbers"
+    worst = math.nan if any(map(math.isnan, differences)) else max(differences)
+    return worst <= tolerance, f"differs from the CPU by {worst:.1e}; {tolerance:.0e} is allowed"
+
+
+def _judge_dispatches(
+    dispatches: Sequence[dry_run.Dispatch], kernels: Sequence[str], width: int | None
+) -> tuple[bool, str]:
+    if not kernels:
+        raise ValueError("A check on the dry-run GPU must expect a kernel.")
+    launched = []
+    for pattern in kernels:
+        matching = [dispatch for dispatch in dispatches if re.search(pattern, dispatch.kernel)]
+        if not matching:
+            return False, f"none of {len(dispatches)} dispatches is of a kernel like {pattern}"
+        name = matching[0].kernel[:_NAME_SHOWN]
+        if width and (wrong := {dispatch.workgroup[0] for dispatch in matching} - {width}):
+            return False, f"{name} was launched {min(wrong)} wide, on wavefronts of {width}"
+        launched.append(name)
+    return True, f"launched {', '.join(launched)}"
