@@ -16,7 +16,8 @@ class Server:
     requests: list = field(default_factory=list)
     """(path, headers) of each request so far."""
     faults: list = field(default_factory=list)
-    """What the next requests meet: a status code, "hang up", "half" or "no ranges"."""
+    """What the next requests meet: a status code, one with a Retry-After, "hang up", "half",
+    "no ranges", "part" or "part of an unknown length"."""
     blocked: str | None = None
     """Paths that contain this are refused."""
     headers: dict = field(default_factory=dict)
@@ -33,7 +34,11 @@ class _Handler(SimpleHTTPRequestHandler):
         fault = state.faults.pop(0) if state.faults else None
         if state.blocked and state.blocked in self.path:
             fault = 403
-        if isinstance(fault, int) or not file.is_file():
+        if isinstance(fault, tuple):
+            self.send_response(fault[0])
+            self.send_header("Retry-After", fault[1])
+            self.end_headers()
+        elif isinstance(fault, int) or not file.is_file():
             self.send_error(fault if isinstance(fault, int) else 404)
         elif fault != "hang up":
             self._send(file.read_bytes(), fault)
@@ -45,9 +50,11 @@ class _Handler(SimpleHTTPRequestHandler):
             self.send_error(416)
             return
         self.send_response(206 if start else 200)
-        if start:
-            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
         body = content[start:]
+        if start:
+            body = body[: len(content) // 8] if "part" in str(fault) else body
+            length = "*" if "unknown" in str(fault) else len(content)
+            self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{length}")
         for name, value in {"Content-Length": len(body), **self.state.headers}.items():
             self.send_header(name, str(value))
         self.end_headers()

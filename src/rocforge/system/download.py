@@ -6,12 +6,18 @@ import tempfile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from rocforge.errors import InputError, MachineError
+from rocforge.errors import InputError, MachineError, RocforgeError
 from rocforge.files import link_or_copy, sha256_of
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.system import cache
 from rocforge.system.process import redact
+
+
+class WrongHashError(RocforgeError):
+    """A download is not the file that was pinned. It is no outage, so nothing falls back on it."""
+
+    exit_code = MachineError.exit_code
 
 
 def fetch(
@@ -36,7 +42,7 @@ def fetch(
             actual = sha256_of(partial)
         if actual != expected:
             partial.unlink()
-            raise MachineError(
+            raise WrongHashError(
                 f"{redact(url)} has the SHA-256 {actual}, and {expected} was expected.",
                 "The file has changed, or a proxy or mirror served something else. Check both.",
             )

@@ -1,7 +1,6 @@
 """HTTP that is patient with a bad connection and quick to give up on an absent host."""
 
 import re
-import time
 from http import HTTPStatus
 from pathlib import Path
 
@@ -11,21 +10,15 @@ from urllib3.exceptions import HTTPError
 from rocforge.errors import MachineError
 from rocforge.progress import Progress
 from rocforge.system.process import redact
-
-PAUSES = (0.5, 2.0, 5.0, 15.0)
-"""Seconds before each retry. An attempt that gets further than any before it starts them anew."""
+from rocforge.system.retries import TransientError, is_transient, retrying
 
 _TIMEOUTS = (5, 60)  # to connect, and between bytes
 _CHUNK = 1 << 16
-_TRY_LATER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 
 
 class UnreachableError(MachineError):
     """The host did not answer at all."""
-
-
-class _TransientError(Exception):
-    """A failure that the same request may well get past."""
 
 
 def exists(url: str) -> bool:
@@ -44,20 +37,7 @@ def exists(url: str) -> bool:
 def transfer(url: str, destination: Path, progress: Progress) -> None:
     """Download `url`, carrying on from whatever `destination` already holds."""
     destination.touch()
-    download = _Download(url, destination, progress)
-    pauses, furthest = iter(PAUSES), destination.stat().st_size
-    while True:
-        try:
-            return download.attempt()
-        except _TransientError as error:
-            if (size := destination.stat().st_size) > furthest:
-                pauses, furthest = iter(PAUSES), size
-            if (pause := next(pauses, None)) is None:
-                raise MachineError(
-                    f"Could not download {redact(url)}: {error}.", "Run the same command again."
-                ) from None
-            progress.note(f"    {error}; trying again")
-            time.sleep(pause)
+    retrying(_Download(url, destination, progress).attempt, progress, MachineError)
 
 
 class _Download:
@@ -67,8 +47,16 @@ class _Download:
         self._progress = progress
         self._answered = False
         self._validator: str | None = None
+        self._furthest = destination.stat().st_size
+        self._length_unknown = False
 
     def attempt(self) -> None:
+        """A server may send only part of the range, so ask until the file is whole."""
+        while not self._request():
+            pass
+
+    def _request(self) -> bool:
+        """Ask for the rest of the file, and return whether it is now whole."""
         offset = self._destination.stat().st_size
         headers = {"Accept-Encoding": "identity"}
         if offset:
@@ -79,30 +67,42 @@ class _Download:
             response = requests.get(self._url, headers=headers, stream=True, timeout=_TIMEOUTS)
         except OSError as error:
             if self._answered or isinstance(_cause(error), ConnectionResetError):
-                raise _TransientError(_reason(error)) from None
+                raise self._transient(_reason(error)) from None
             raise _unreachable(self._url, error) from None
         self._answered = True
         with response:
-            self._receive(response, self._start_of(response, offset))
+            return self._accept(response, offset)
 
-    def _start_of(self, response: requests.Response, offset: int) -> int:
-        """The position in the file of the response's first byte."""
-        status, extent = response.status_code, response.headers.get("Content-Range", "")
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _TRY_LATER:
-            raise _TransientError(f"the server answered {status} {response.reason}")
-        if status == HTTPStatus.PARTIAL_CONTENT and extent.startswith(f"bytes {offset}-"):
-            return offset
+    def _accept(self, response: requests.Response, offset: int) -> bool:
+        status, headers = response.status_code, response.headers
+        if is_transient(status):
+            cause = f"the server answered {status} {response.reason}"
+            raise self._transient(cause, headers.get("Retry-After"))
+        if status == HTTPStatus.OK:
+            length = headers.get("Content-Length", "")
+            total = int(length) if length.isdecimal() else 0
+            self._receive(response, 0, total, total)
+            return True
+        extent = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", ""))
+        if (
+            status == HTTPStatus.PARTIAL_CONTENT
+            and extent
+            and offset == int(extent[1]) <= int(extent[2])
+        ):
+            self._length_unknown = extent[3] == "*"
+            end, total = int(extent[2]) + 1, 0 if self._length_unknown else int(extent[3])
+            self._receive(response, offset, end, total)
+            return end == total
+        if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and self._length_unknown:
+            return True  # the last part ended where the file does
         if status in (HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
             self._destination.write_bytes(b"")
-            raise _TransientError("the server could not resume")
-        if status != HTTPStatus.OK:
-            raise _refusal(self._url, response)
-        return 0
+            raise self._transient("the server could not resume")
+        raise _refusal(self._url, response)
 
-    def _receive(self, response: requests.Response, start: int) -> None:
+    def _receive(self, response: requests.Response, start: int, end: int, total: int) -> None:
+        """Store the body, which should reach from `start` to `end`. Unknown sizes are 0."""
         self._validator = response.headers.get("ETag") or response.headers.get("Last-Modified")
-        length = response.headers.get("Content-Length", "")
-        total = start + int(length) if length.isdigit() else 0
         with self._destination.open("ab" if start else "wb") as file:
             try:
                 # Undecoded, because some servers label a .tar.gz as "Content-Encoding: gzip".
@@ -111,10 +111,18 @@ class _Download:
                     if total:
                         done = file.tell()
                         self._progress.advance(done // 10**6, total // 10**6, "MB", done / total)
+                dropped = file.tell() < end
             except HTTPError:
-                raise _TransientError("the connection dropped") from None
-            if file.tell() < total:
-                raise _TransientError("the connection dropped")
+                dropped = True
+        if dropped:
+            raise self._transient("the connection dropped")
+
+    def _transient(self, cause: str, retry_after: str | None = None) -> TransientError:
+        size = self._destination.stat().st_size
+        advanced, self._furthest = size > self._furthest, max(size, self._furthest)
+        return TransientError(
+            f"Downloading {redact(self._url)} failed: {cause}", retry_after, advanced
+        )
 
 
 def _refusal(url: str, response: requests.Response) -> MachineError:

@@ -6,10 +6,10 @@ import botocore.session
 import pytest
 
 from rocforge.catalog.version import RocmVersion
-from rocforge.channel import retries
 from rocforge.channel.folder import add_to_folder
 from rocforge.channel.index import Section
 from rocforge.channel.stores import open_store
+from rocforge.system import retries
 from support.minio import Minio, running_minio
 from support.packages import make_package
 

@@ -7,11 +7,11 @@ import pytest
 import requests
 
 from rocforge.catalog.version import RocmVersion
-from rocforge.channel import retries
 from rocforge.channel.stores import open_store, read_index, s3
 from rocforge.errors import PublishError
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
+from rocforge.system import retries
 from support.loopback import relaying
 from support.minio import KEY_ID, SECRET
 

@@ -1,11 +1,13 @@
 import hashlib
 import random
+import time
+from email.utils import formatdate
 
 import pytest
 
 from rocforge.errors import InputError, MachineError
-from rocforge.system import transfer
-from rocforge.system.download import fetch
+from rocforge.system import retries
+from rocforge.system.download import WrongHashError, fetch
 from support.http_server import serve, unreachable
 
 CONTENT = random.Random(0).randbytes(400_000)
@@ -14,7 +16,8 @@ SHA256 = hashlib.sha256(CONTENT).hexdigest()
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(retries, "ATTEMPTS", 3)
     (tmp_path / "a b.tar.gz").write_bytes(CONTENT)
     with serve(tmp_path) as server:
         yield server
@@ -52,6 +55,25 @@ def test_a_bad_connection_is_outlasted(get, server, faults):
     assert get().read_bytes() == CONTENT
 
 
+@pytest.mark.parametrize("part", ["part", "part of an unknown length"])
+@pytest.mark.parametrize("sha256", [SHA256, None])
+def test_a_reply_with_part_of_the_range_is_followed_up(get, server, part, sha256):
+    server.faults += ["half", *[part] * 9]
+    assert get(sha256).read_bytes() == CONTENT
+    assert ranges(server)[1:5] == [f"bytes={start}000-" for start in (200, 250, 300, 350)]
+
+
+def test_retry_after_is_obeyed_within_a_limit(get, server, monkeypatch):
+    monkeypatch.setattr(retries.time, "sleep", (pauses := []).append)
+    in_a_minute = formatdate(time.time() + 60, usegmt=True)
+    server.faults += [(429, "30"), (503, "9999")]
+    with pytest.raises(MachineError, match="asks for a wait of 2 h 46 min"):
+        get()
+    server.faults += [(503, in_a_minute), (503, "soon")]
+    assert get().read_bytes() == CONTENT
+    assert pauses == [30, pytest.approx(60, abs=20), 0]
+
+
 def test_the_next_run_resumes(get, server):
     server.faults += ["half", 500, 500]
     with pytest.raises(MachineError, match="500"):
@@ -67,8 +89,9 @@ def test_a_resumed_file_that_is_wrong_is_started_afresh(get, fresh):
 
 
 def test_other_bytes_are_refused_and_not_kept(get, fresh):
-    with pytest.raises(MachineError, match=f"has the SHA-256 {SHA256}"):
+    with pytest.raises(WrongHashError, match=f"has the SHA-256 {SHA256}") as failure:
         get("0" * 64)
+    assert not isinstance(failure.value, MachineError)  # which would try another copy
     assert not list((fresh.cache / "downloads" / ("0" * 64)).iterdir())
 
 

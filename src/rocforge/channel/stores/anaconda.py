@@ -9,13 +9,13 @@ from rocforge.channel.admission import PROOF, proof_of
 from rocforge.channel.dependencies import dependencies_first
 from rocforge.channel.index import NIGHTLY, STABLE, Change, Index, Section
 from rocforge.channel.records import SUBDIR, Record, is_package_name
-from rocforge.channel.retries import retrying
 from rocforge.channel.stores.anaconda_client import AnacondaClient
 from rocforge.channel.stores.blobs import blocks_of, missing, name_taken
 from rocforge.errors import InputError, PublishError
 from rocforge.files import replacing, write_atomically
 from rocforge.progress import Progress
 from rocforge.settings import Settings
+from rocforge.system.retries import retrying
 from rocforge.verify.report import Report, report_path
 
 # Every file is uploaded under this label, which nobody installs from.
@@ -88,7 +88,7 @@ class AnacondaStore:
             self._client.call("upload_file", self._owner, str(package), *details)
             return self._client.call("distribution", *place)
 
-        if not (file := retrying(attempt, self._progress)):
+        if not (file := retrying(attempt, self._progress, PublishError)):
             raise PublishError(f"Anaconda did not keep {package.name}.", "Run it again.")
         if file["md5"] != record["md5"] or file.get("sha256") not in (None, record["sha256"]):
             raise name_taken(package.name, self._owner)
@@ -137,7 +137,7 @@ class AnacondaStore:
         return self._owner, record["name"], record["version"], f"{SUBDIR}/{name}"
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        return retrying(lambda: self._client.call(name, *arguments), self._progress)
+        return retrying(lambda: self._client.call(name, *arguments), self._progress, PublishError)
 
 
 def _label(section: Section) -> str:

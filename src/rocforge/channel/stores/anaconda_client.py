@@ -6,11 +6,11 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from rocforge.channel.retries import TransientError, is_transient
 from rocforge.errors import MachineError, PublishError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.system.conda import tool_environment
+from rocforge.system.retries import TransientError, is_transient
 
 TOOLS = ("python=3.11", "anaconda-client>=1.13,<2")
 

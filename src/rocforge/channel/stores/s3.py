@@ -15,10 +15,10 @@ from botocore import exceptions as aws
 from botocore.config import Config
 
 from rocforge.channel.credentials import redact
-from rocforge.channel.retries import TransientError, is_transient, retrying
 from rocforge.channel.stores.blobs import BLOCK, Blob, blocks_of, missing, save_blocks, verified
 from rocforge.errors import InputError, PublishError
 from rocforge.progress import Progress
+from rocforge.system.retries import TransientError, is_transient, retrying
 
 PART_SIZE = 32 << 20
 
@@ -166,7 +166,8 @@ class Bucket:
                     return None
                 cause = f"{self.address} answered {error.operation_name} with {code or status}"
                 if code in _WORTH_RETRYING or is_transient(status):
-                    raise TransientError(cause) from None
+                    headers = error.response["ResponseMetadata"].get("HTTPHeaders", {})
+                    raise TransientError(cause, headers.get("retry-after")) from None
                 step = "Create the bucket first." if code == "NoSuchBucket" else _ACCESS
                 raise PublishError(f"{cause}.", step) from None
             except _DROPPED as error:
@@ -174,7 +175,7 @@ class Bucket:
             except aws.BotoCoreError as error:
                 raise PublishError(f"{self.address}: {redact(str(error))}.", _ACCESS) from None
 
-        return retrying(attempt, self._progress)
+        return retrying(attempt, self._progress, PublishError)
 
 
 def _body(content: bytes) -> dict[str, Any]:

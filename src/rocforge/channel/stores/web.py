@@ -8,10 +8,10 @@ from urllib.parse import quote
 import requests
 
 from rocforge.channel.credentials import redact
-from rocforge.channel.retries import TransientError, is_transient, retrying
 from rocforge.channel.stores.blobs import BLOCK, Blob, missing, save_blocks, verified
 from rocforge.errors import InputError, PublishError
 from rocforge.progress import Progress
+from rocforge.system.retries import TransientError, is_transient, retrying
 
 _TIMEOUT_SECONDS = (10, 60)
 _T = TypeVar("_T")
@@ -62,7 +62,9 @@ class Web:
             if status == 404 or (status == 403 and "x-amz-request-id" in response.headers):
                 return None
             if is_transient(status):
-                raise TransientError(f"{shown} answered {status}")
+                raise TransientError(
+                    f"{shown} answered {status}", response.headers.get("Retry-After")
+                )
             raise PublishError(f"{shown} answered {status}.", "Check the address and your access.")
 
-        return retrying(attempt, self._progress)
+        return retrying(attempt, self._progress, PublishError)
