@@ -23,7 +23,7 @@ class RocforgeError(Exception):
 
 
 class CheckFailedError(RocforgeError):
-    """An audit, smoke test or proof found a fault."""
+    """An audit, smoke test or verification found a fault."""
 
     exit_code = 1
 
@@ -50,3 +50,9 @@ class PublishError(RocforgeError):
     """The channel refused a change, or could not be reached."""
 
     exit_code = 5
+
+
+def error_for(exit_code: int) -> type[RocforgeError]:
+    """Return the error that another rocforge's exit code stands for."""
+    kinds = (CheckFailedError, InputError, MachineError, PublishError)
+    return next((kind for kind in kinds if kind.exit_code == exit_code), BuildError)

@@ -1,22 +1,18 @@
 """Reading a build's output: how far it has got, and what went wrong first."""
 
 import re
-import shlex
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rocforge.errors import BuildError, MachineError, RocforgeError
 from rocforge.progress import Progress
-from rocforge.system.process import redact
+from rocforge.system.process import FULL_DISK, Log, redact
 
 _NINJA = re.compile(r"\[(\d+)/(\d+)\] (?:.*\.dir/(\S+)\.o$)?")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
 _OFFLINE = re.compile(r"CondaHTTPError|CondaSSLError|UnavailableInvalidChannel")
 # Most telling first. conda-build's own traceback comes last and only says that the script failed.
 _ERRORS = (
-    _FULL_DISK,
+    FULL_DISK,
     _OFFLINE,
     re.compile(r"the compiler crashed twice"),
     re.compile(r"^\s*(\S+: )?(fatal )?error: |undefined reference|: (command )?not found$"),
@@ -46,36 +42,15 @@ class Meter:
 
 
 def run_logged(command: Sequence[str], log: Path, meter: Meter, failure: str) -> None:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        log.open("a", buffering=1, encoding="utf-8") as stream,
-        subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        ) as process,
-    ):
-        try:
-            print("$", redact(shlex.join(command)), file=stream)
-            start = stream.tell()
-            for line in process.stdout or ():
-                stream.write(redact(_COLOUR.sub("", line)))
-                meter.read(line.rstrip())
-        except BaseException:
-            process.kill()
-            raise
-    if process.returncode:
-        lines = log.read_bytes()[start:].decode(errors="replace").splitlines()
+    exit_code, lines = Log(log).capture(command, lambda line: meter.read(line.rstrip()))
+    if exit_code:
         raise explain(lines, failure, log)
 
 
 def explain(lines: Sequence[str], failure: str, log: Path) -> RocforgeError:
-    error = first_error(lines)
+    error = first_error([redact(line) for line in lines])
     cause, where = f"{failure}:\n  {error}", f"The full log is {log}"
-    if _FULL_DISK.search(error):
+    if FULL_DISK.search(error):
         return MachineError(cause, f"Free some space and run it again; no object is lost.\n{where}")
     if _OFFLINE.search(error):
         return MachineError(cause, f"Check the network, or set ROCFORGE_CONDA_FORGE.\n{where}")

@@ -1,4 +1,4 @@
-"""Running the tools that set a machine up: tied to this process, logged, and explained."""
+"""Running other programs: tied to this process, logged, and explained."""
 
 import json
 import re
@@ -19,9 +19,11 @@ _SECRETS = re.compile(
     r"|(?<=/t/)(?=[\w-]*\d)[\w-]{12,}"  # a conda token
     r"|(?<=[?&])(?=[\w.-]+=)[^\s'\")]+"  # a query, which may be a signature
 )
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded|not enough free space")
 # Most telling first: apt ends with a summary, such as "some index files failed to download".
 _ERRORS = (
-    re.compile(r"No space left on device|Disk quota exceeded|not enough free space"),
+    FULL_DISK,
     re.compile(r"NO_PUBKEY|Missing key|EXPKEYSIG|BADSIG|(Pre)?Depends: .* but "),
     re.compile(r"^(E: |error: |bwrap: |tar: |dpkg-deb: )", re.IGNORECASE),
 )
@@ -77,11 +79,30 @@ class Log:
         watch: Callable[[str], object] | None = None,
     ) -> list[str]:
         """Return the lines that `argv` printed; `watch` sees each as it comes."""
+        command = tethered(argv, env={"LC_ALL": "C.UTF-8", "LANGUAGE": "", **(env or {})})
+        exit_code, lines = self.capture(command, watch, shown=argv)
+        if exit_code:
+            raise MachineError(
+                f"{failure}: {first_error(lines)}", f"{next_step}\nThe log is {self.path}".strip()
+            )
+        return lines
+
+    def capture(
+        self,
+        command: Sequence[str],
+        watch: Callable[[str], object] | None = None,
+        shown: Sequence[str | Path] = (),
+    ) -> tuple[int, list[str]]:
+        """Run a tethered or sandboxed command, and return its exit code and its lines.
+
+        The log names the command as `shown`, and hides credentials. The lines still have them.
+        """
         lines = []
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         with (
             self.path.open("a", buffering=1, encoding="utf-8", errors="replace") as log,
             subprocess.Popen(
-                tethered(argv, env={"LC_ALL": "C.UTF-8", "LANGUAGE": "", **(env or {})}),
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -90,17 +111,13 @@ class Log:
             ) as process,
         ):
             try:
-                print("$", redact(shlex.join(map(str, argv))), file=log)
+                print("$", redact(shlex.join(map(str, shown or command))), file=log)
                 for line in process.stdout or ():
-                    lines.append(line.rstrip("\n"))
-                    log.write(redact(line))
+                    lines.append(_COLOUR.sub("", line.rstrip("\n")))
+                    print(redact(lines[-1]), file=log)
                     if watch:
                         watch(lines[-1])
             except BaseException:
                 process.kill()
                 raise
-        if process.returncode:
-            raise MachineError(
-                f"{failure}: {first_error(lines)}", f"{next_step}\nThe log is {self.path}".strip()
-            )
-        return lines
+        return process.returncode, lines

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -81,6 +82,22 @@ def test_jobs_reach_the_channel_though_a_worker_is_killed(settings, source, tmp_
     # The next job takes what the channel has.
     result = user.build("5.4", source, "--channel", channel)
     assert result.stderr.count("taken from the channel") == len(user.packages())
+
+
+def test_jobs_that_the_scheduler_takes_with_it_are_named(tmp_path):
+    """No worker joins, so both jobs are still waiting when the scheduler stops."""
+    with dask("dask_scheduler", tmp_path, "scheduler", "--port=0") as scheduler:
+        file = tmp_path / "scheduler.json"
+        address = wait_for(lambda: file.exists() and re.search(r"tcp://[\d.:]+", file.read_text()))
+        options = ("--rocm=5.7,6.4", "--channel", tmp_path / "channel", "--scheduler", address[0])
+        with User(tmp_path, {}).start("build", "magma", *options) as client:
+            assert any("2 jobs sent" in line for line in client.stderr)
+            scheduler.kill()
+            _, progress = client.communicate()
+    assert client.returncode == 4, progress
+    assert not re.search(r"\] \S+ published|Traceback", progress)
+    lost = progress.partition("Not published: ")[2]
+    assert ("5.7" in lost, "6.4" in lost) == (True, True)
 
 
 def test_no_scheduler(cli, monkeypatch):
