@@ -1,20 +1,19 @@
 """Whether packages would install from an index that does not exist yet, plus conda-forge."""
 
-import json
-import subprocess
-import sys
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from rocforge.catalog.targets import PROCESSORS, GpuTarget
 from rocforge.channel.credentials import redact
 from rocforge.channel.records import SUBDIR, Record
 from rocforge.channel.repodata import dump_repodata
-from rocforge.errors import MachineError
 from rocforge.settings import Settings
+from rocforge.system.conda import ask_rattler
 
-_WORKER = Path(__file__).with_name("solver_worker.py")
+_ARCH = "__amdgpu_arch"
+# A machine that is new enough for any floor, yet inside the usual `<3.0.a0` on glibc.
+_MACHINE = {"__unix": "0", "__linux": "999", "__glibc": "2.999", "__archspec": "1", "__amdgpu": "0"}
 
 
 @dataclass(frozen=True)
@@ -31,35 +30,49 @@ class Solver:
 
     def solve(self, records: Mapping[str, Record], files: Iterable[str]) -> Solutions:
         """Solve for each file by itself, with `records` in strict priority over conda-forge."""
-        names = {file: records[file]["name"] for file in sorted(files)}
-        if not names:
+        files = sorted(files)
+        if not files:
             return Solutions({}, {})
-        depends = {spec for record in records.values() for spec in record.get("depends", ())}
-        conda_forge = self._settings.conda_forge
-        is_path = conda_forge.startswith(("/", "./", "../"))
-        request = {
-            "names": names,
-            "repodata": dump_repodata(SUBDIR, records).decode(),
-            "conda_forge": Path(conda_forge).resolve().as_uri() if is_path else conda_forge,
-            "cache": str(self._settings.cache / "repodata"),
-            "arch_specs": sorted(spec for spec in depends if spec.startswith("__amdgpu_arch")),
-            "gpus": [".".join(map(str, GpuTarget(name).version)) for name in sorted(PROCESSORS)],
+        # A package that needs no particular GPU may rest on one that does.
+        any_machine = [_MACHINE, *_machines_for(records.values())]
+        questions = {
+            file: {
+                "name": records[file]["name"],
+                "machines": _machines_for([records[file]]) or any_machine,
+            }
+            for file in files
         }
-        worker = subprocess.run(
-            [sys.executable, "-P", _WORKER],
-            input=json.dumps(request),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if worker.returncode:
-            raise MachineError(
-                f"Could not check that the packages solve: {redact(worker.stderr.strip())[-600:]}",
-                "If conda-forge is out of reach, set ROCFORGE_CONDA_FORGE to a mirror.",
-            )
-        answers = json.loads(worker.stdout).items()
+        answers = ask_rattler(
+            "solve_each",
+            {"repodata": dump_repodata(SUBDIR, records).decode(), "questions": questions},
+            ["conda-forge"],
+            self._settings,
+            "Could not check that the packages solve",
+        ).items()
         return Solutions(
             {file: answer["files"] for file, answer in answers if "files" in answer},
             {file: redact(answer["problem"]) for file, answer in answers if "problem" in answer},
         )
+
+
+def _machines_for(records: Iterable[Record]) -> list[dict[str, str]]:
+    """Return the virtual packages of a machine with a real GPU for each GPU that is asked for."""
+    depends = {spec for record in records for spec in record.get("depends", ())}
+    gpus = (_gpu_for(spec) for spec in sorted(depends) if spec.startswith(_ARCH))
+    return [_MACHINE | {_ARCH: gpu} for gpu in dict.fromkeys(gpus) if gpu]
+
+
+@functools.cache
+def _gpu_for(spec: str) -> str | None:
+    from rattler import BuildString, MatchSpec, PackageRecord
+    from rattler.exceptions import InvalidMatchSpecError
+
+    try:
+        wanted = MatchSpec(spec)
+    except InvalidMatchSpecError:
+        return None  # the solver will say what is wrong with it
+    gpus = (".".join(map(str, GpuTarget(name).version)) for name in sorted(PROCESSORS))
+    build = BuildString("0")
+    return next(
+        (v for v in gpus if wanted.matches(PackageRecord(_ARCH, v, build, 0, SUBDIR))), None
+    )

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rocforge.errors import MachineError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.system import cache
+from rocforge.system import cache, conda_lock
 from rocforge.system.cache_layout import cache_folder
 from rocforge.system.process import Log, redact
 
@@ -27,15 +27,33 @@ class UnsolvableError(MachineError):
 
 
 def tool_environment(specs: Sequence[str], settings: Settings, progress: Progress) -> Path:
-    """The prefix of a cached environment that has `specs` from conda-forge."""
+    """Return the prefix of a cached environment that has `specs` from conda-forge.
+
+    If the lock has these specs, the environment gets the files that it lists.
+    """
+    key = conda_lock.key_of(specs)
+    files = conda_lock.read_lock(conda_lock.LOCK).get(key)
 
     def make(prefix: Path) -> None:
         with progress.step(f"Installing {', '.join(specs)}"):
-            _install(prefix, specs, [settings.conda_forge], settings, glibc=None)
+            if files:
+                _install_locked(prefix, specs, files, settings, progress)
+            else:
+                _install(prefix, specs, ["conda-forge"], settings)
 
     # The cache's path is an input: an environment that was moved with it no longer works.
-    name = cache.digest(sorted(set(specs)), settings.conda_forge, str(settings.cache))
+    name = cache.digest(key, settings.conda_forge, str(settings.cache), *([files] if files else []))
     return cache.ensure(settings.cache / "tools" / name, make, progress)
+
+
+def refresh_tool_locks(settings: Settings, progress: Progress) -> Path:
+    """Solve each locked environment again, and return the lock's file. Nothing is installed."""
+    environments = {}
+    for specs in conda_lock.read_lock(conda_lock.LOCK):
+        with progress.step(f"Solving {', '.join(specs)}"):
+            environments[specs] = _solve(specs, settings, conda_lock.OLDEST_GLIBC)
+    conda_lock.write_lock(conda_lock.LOCK, environments)
+    return conda_lock.LOCK
 
 
 def create_environment(
@@ -62,46 +80,80 @@ def create_environment(
 def can_solve(specs: Sequence[str], settings: Settings) -> bool:
     """Whether conda-forge has all of `specs` together. Nothing is installed."""
     try:
-        _install(None, specs, ["conda-forge"], settings, glibc=None)
+        _solve(specs, settings)
     except UnsolvableError:
         return False
     return True
 
 
+def ask_rattler(
+    action: str,
+    arguments: Mapping[str, object],
+    channels: Sequence[str | Path],
+    settings: Settings,
+    failure: str,
+) -> Any:
+    """Run one action of conda_worker.py in a process of its own, and return its result."""
+    setup = {
+        "channels": [_location(channel, settings) for channel in channels],
+        "repodata": str(cache_folder("repodata", settings)),
+        "pkgs": str(cache_folder("pkgs", settings)),
+    }
+    log = Log.start(f"conda-{cache.digest(action, arguments)}", settings)
+    with tempfile.TemporaryDirectory(prefix="rocforge-") as folder:
+        request, reply = Path(folder, "request.json"), Path(folder, "reply.json")
+        request.write_text(json.dumps({"setup": setup, "action": action, "arguments": arguments}))
+        log.run(
+            [sys.executable, "-P", Path(__file__).with_name("conda_worker.py"), request, reply],
+            failure=failure,
+            next_step="If conda-forge is out of reach, set ROCFORGE_CONDA_FORGE to a mirror.",
+        )
+        answer = json.loads(reply.read_bytes())
+    log.path.unlink(missing_ok=True)  # conda-meta says the same, and prefixes come and go
+    if "conflict" in answer:
+        raise UnsolvableError(f"{failure}:\n{redact(answer['conflict']).strip()}")
+    return answer["result"]
+
+
+def _solve(specs: Sequence[str], settings: Settings, glibc: str | None = None) -> dict[str, str]:
+    arguments, failure = {"specs": specs, "glibc": glibc}, f"Could not solve {', '.join(specs)}"
+    return dict(ask_rattler("solve", arguments, ["conda-forge"], settings, failure))
+
+
 def _install(
-    prefix: Path | None,
+    prefix: Path,
     specs: Sequence[str],
     channels: Sequence[str | Path],
     settings: Settings,
-    glibc: str | None,
+    glibc: str | None = None,
     as_if_in: str | None = None,
 ) -> None:
-    log = Log.start(f"conda-{cache.digest(str(prefix or specs))}", settings)
-    with tempfile.TemporaryDirectory(prefix="rocforge-") as folder:
-        request, conflict = Path(folder, "request.json"), Path(folder, "conflict.txt")
-        fields = {
-            "prefix": prefix and str(prefix.absolute()),
-            "specs": list(specs),
-            "channels": [_location(channel, settings) for channel in channels],
-            "glibc": glibc,
-            "as_if_in": as_if_in,
-            "repodata": str(cache_folder("repodata", settings)),
-            "pkgs": str(cache_folder("pkgs", settings)),
-            "conflict": str(conflict),
-        }
-        request.write_text(json.dumps(fields))
-        failure = f"Could not install {', '.join(specs)}"
-        try:
-            log.run(
-                [sys.executable, "-P", Path(__file__).with_name("conda_worker.py"), request],
-                failure=failure,
-                next_step="If conda-forge is out of reach, set ROCFORGE_CONDA_FORGE to a mirror.",
-            )
-        except MachineError:
-            if not conflict.exists():
-                raise
-            raise UnsolvableError(f"{failure}:\n{redact(conflict.read_text()).strip()}") from None
-    log.path.unlink(missing_ok=True)  # conda-meta says the same, and prefixes come and go
+    where = {"prefix": str(prefix.absolute()), "as_if_in": as_if_in}
+    arguments = {**where, "specs": specs, "glibc": glibc}
+    ask_rattler("install", arguments, channels, settings, f"Could not install {', '.join(specs)}")
+
+
+def _install_locked(
+    prefix: Path,
+    specs: Sequence[str],
+    files: Mapping[str, str],
+    settings: Settings,
+    progress: Progress,
+) -> None:
+    arguments = {"prefix": str(prefix.absolute()), "specs": specs, "files": files}
+    failure, channel = f"Could not install {', '.join(specs)}", redact(settings.conda_forge)
+    result = ask_rattler("install_locked", arguments, ["conda-forge"], settings, failure)
+    if altered := result["altered"]:
+        raise MachineError(
+            f"{failure}: {channel} has {altered[0]} with another SHA-256 than the lock's.",
+            "Check the mirror. If it is right, `rocforge lock` records what it has.",
+        )
+    if missing := result["missing"]:
+        others = f" and {len(missing) - 1} more" if missing[1:] else ""
+        progress.note(
+            f"warning: {channel} lacks the locked {missing[0]}{others}. Other builds were "
+            "installed instead, so packages made here may differ from those made elsewhere."
+        )
 
 
 def _location(channel: str | Path, settings: Settings) -> str:

@@ -1,7 +1,8 @@
-"""Solves and installs one conda environment. A script, started by `conda.create_environment`.
+"""Everything that rocforge asks of rattler's solver and installer. `conda.ask_rattler` runs it.
 
 rattler's threads cannot be interrupted, and can crash an interpreter that is shutting down.
 In a process of their own they stop when it is killed, and it leaves without shutting down.
+The script takes two files: it reads a request from the first and writes its reply to the second.
 """
 
 import asyncio
@@ -14,42 +15,138 @@ from typing import Any
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 
+_SUBDIRS = [rattler.Subdir("linux-64"), rattler.Subdir("noarch")]
+_EVERY_FORMAT = rattler.PackageFormatSelection.BOTH
 
-async def _create(request: dict[str, Any]) -> None:
-    client = rattler.Client.default_client()
-    overrides = rattler.VirtualPackageOverrides.from_env()
-    if request["glibc"]:
-        overrides.libc = rattler.Override.string(request["glibc"])
-    records = await rattler.solve(
-        request["channels"],
-        [rattler.MatchSpec(spec) for spec in request["specs"]],  # as leniently as conda
-        gateway=rattler.Gateway(cache_dir=Path(request["repodata"]), client=client),
-        virtual_packages=rattler.VirtualPackage.detect(overrides),
+
+class _Worker:
+    """Each public method is an action that a request can name."""
+
+    def __init__(self, channels: list[str], repodata: str, pkgs: str) -> None:
+        self._channels = channels
+        self._pkgs = Path(pkgs)
+        self._client = rattler.Client.default_client()
+        self._gateway = rattler.Gateway(cache_dir=Path(repodata), client=self._client)
+
+    async def solve(self, specs: list[str], glibc: str | None) -> dict[str, str]:
+        """Return the SHA-256 of each file in the solution, by name."""
+        return {record.file_name: _sha256(record) for record in await self._solve(specs, glibc)}
+
+    async def install(
+        self, prefix: str, specs: list[str], glibc: str | None, as_if_in: str | None
+    ) -> None:
+        await self._install(await self._solve(specs, glibc), prefix, as_if_in)
+
+    async def install_locked(
+        self, prefix: str, specs: list[str], files: dict[str, str]
+    ) -> dict[str, list[str]]:
+        """Install the locked `files`. If some are missing, solve with as many as will fit."""
+        names = {file.rsplit("-", 2)[0] for file in files}
+        found = await self._gateway.query(
+            self._channels, _SUBDIRS, names, recursive=False, package_format_selection=_EVERY_FORMAT
+        )
+        records = [record for subdir in found for record in subdir if record.file_name in files]
+        altered = [r.file_name for r in records if _sha256(r) != files[r.file_name]]
+        missing = sorted(files.keys() - {record.file_name for record in records})
+        if not altered:
+            await self._install(
+                await self._solve(specs, None, records) if missing else records, prefix
+            )
+        return {"altered": altered, "missing": missing}
+
+    async def solve_each(
+        self, repodata: str, questions: dict[str, dict[str, Any]]
+    ) -> dict[str, dict[str, Any]]:
+        """Solve for each file of an unpublished index, which has priority over the channels.
+
+        A file's answer is the index's files that it brings on the first of its machines that
+        can install it, or else the reason why the first machine cannot.
+        """
+        channel = rattler.Channel("file:///candidate")
+        index = rattler.SparseRepoData.from_bytes(channel, "linux-64", repodata.encode())
+
+        async def answer(file: str, name: str, machines: list[dict[str, str]]) -> dict[str, Any]:
+            try:
+                record = next(
+                    r for r in index.load_records(name, _EVERY_FORMAT) if r.file_name == file
+                )
+                spec = rattler.MatchSpec(f"{name} =={record.version} {record.build}")
+            except (OSError, InvalidMatchSpecError) as error:
+                return {"problem": f"Its metadata cannot be read: {error}"}
+            problems = []
+            for machine in machines:
+                try:
+                    solution = await rattler.solve(
+                        [index, *self._channels],
+                        [spec],
+                        gateway=self._gateway,
+                        platforms=_SUBDIRS,
+                        virtual_packages=[_virtual_package(*item) for item in machine.items()],
+                    )
+                except SolverError as error:
+                    problems.append(str(error))
+                else:
+                    ours = (r for r in solution if r.url.startswith(channel.base_url))
+                    return {"files": [record.file_name for record in ours]}
+            return {"problem": problems[0]}
+
+        return {file: await answer(file, **question) for file, question in questions.items()}
+
+    async def _solve(
+        self,
+        specs: list[str],
+        glibc: str | None,
+        preferred: list[rattler.RepoDataRecord] | None = None,
+    ) -> list[rattler.RepoDataRecord]:
+        overrides = rattler.VirtualPackageOverrides.from_env()
+        if glibc:
+            overrides.libc = rattler.Override.string(glibc)
+        return await rattler.solve(
+            self._channels,
+            [rattler.MatchSpec(spec) for spec in specs],  # as leniently as conda
+            gateway=self._gateway,
+            locked_packages=preferred,
+            virtual_packages=rattler.VirtualPackage.detect(overrides),
+        )
+
+    async def _install(
+        self, records: list[rattler.RepoDataRecord], prefix: str, as_if_in: str | None = None
+    ) -> None:
+        print(*(record.url for record in records), sep="\n", flush=True)
+        await rattler.install(
+            records,
+            prefix,
+            cache_dir=self._pkgs,
+            client=self._client,
+            show_progress=False,
+            alternative_target_prefix=as_if_in,
+        )
+
+
+def _sha256(record: rattler.RepoDataRecord) -> str:
+    return (record.sha256 or b"").hex()
+
+
+def _virtual_package(name: str, version: str) -> rattler.GenericVirtualPackage:
+    build = "x86_64" if name == "__archspec" else "0"
+    return rattler.GenericVirtualPackage(
+        rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
     )
-    if not request["prefix"]:
-        return
-    print(*(record.url for record in records), sep="\n", flush=True)
-    await rattler.install(
-        records,
-        request["prefix"],
-        cache_dir=Path(request["pkgs"]),
-        client=client,
-        show_progress=False,
-        alternative_target_prefix=request["as_if_in"],
-    )
 
 
-def main() -> int:
-    request = json.loads(Path(sys.argv[1]).read_text())
+def main(request_file: Path, reply_file: Path) -> int:
+    request = json.loads(request_file.read_bytes())
     try:
-        asyncio.run(_create(request))
+        action = getattr(_Worker(**request["setup"]), request["action"])
+        reply = {"result": asyncio.run(action(**request["arguments"]))}
+    except (SolverError, InvalidMatchSpecError) as error:
+        reply = {"conflict": str(error)}
     except Exception as error:
-        if isinstance(error, SolverError | InvalidMatchSpecError):
-            Path(request["conflict"]).write_text(str(error))
         print("error:", *str(error).split(), flush=True)
         return 1
+    reply_file.write_text(json.dumps(reply))
     return 0
 
 
 if __name__ == "__main__":
-    os._exit(main())
+    os._exit(main(*map(Path, sys.argv[1:])))

@@ -6,21 +6,28 @@ import subprocess
 import sys
 import tarfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from rocforge.errors import MachineError
-from rocforge.system.conda import UnsolvableError, create_environment, tool_environment
+from rocforge.system import conda_lock
+from rocforge.system.conda import (
+    UnsolvableError,
+    create_environment,
+    refresh_tool_locks,
+    tool_environment,
+)
 from support.http_server import serve, unreachable
 
 pytestmark = pytest.mark.real
 
 
-def publish(channel, text, depends=()):
-    """Make `channel` hold greeting-1-0 alone, with `text` in its one file."""
-    record = {"name": "greeting", "version": "1", "build": "0", "build_number": 0}
+def publish(channel, text, depends=(), version="1"):
+    """Make `channel` hold one build of greeting alone, with `text` in its one file."""
+    record = {"name": "greeting", "version": version, "build": "0", "build_number": 0}
     record |= {"depends": list(depends), "subdir": "noarch"}
-    file = channel / "noarch/greeting-1-0.tar.bz2"
+    file = channel / f"noarch/greeting-{version}-0.tar.bz2"
     file.parent.mkdir(parents=True, exist_ok=True)
     members = {"info/index.json": json.dumps(record), "info/files": "text\n", "text": text}
     with tarfile.open(file, "w:bz2") as archive:
@@ -31,6 +38,40 @@ def publish(channel, text, depends=()):
     record["sha256"] = hashlib.sha256(file.read_bytes()).hexdigest()
     file.with_name("repodata.json").write_text(json.dumps({"packages": {file.name: record}}))
     return channel
+
+
+@pytest.fixture
+def locked(tmp_path, fresh, progress, monkeypatch):
+    """Settings for a channel whose greeting 1 was locked by a refresh."""
+    monkeypatch.setattr(conda_lock, "LOCK", tmp_path / "lock.toml")
+    conda_lock.LOCK.write_text('[[environment]]\nspecs = ["greeting"]\n')
+    settings = replace(fresh, conda_forge=str(publish(tmp_path / "channel", "locked")))
+    assert "channel" not in refresh_tool_locks(settings, progress).read_text()
+    return settings
+
+
+def test_a_locked_tool_stays_as_it_was_until_the_lock_is_refreshed(locked, progress, shown):
+    index = Path(locked.conda_forge, "noarch/repodata.json")
+    old = json.loads(index.read_text())["packages"]
+    publish(index.parents[1], "newer", version="2")
+    index.write_text(json.dumps({"packages": old | json.loads(index.read_text())["packages"]}))
+    assert (tool_environment(["greeting"], locked, progress) / "text").read_text() == "locked"
+    refresh_tool_locks(locked, progress)
+    assert (tool_environment(["greeting"], locked, progress) / "text").read_text() == "newer"
+    assert "warning" not in shown.getvalue()
+
+
+def test_a_mirror_without_the_locked_build_serves_another_with_a_warning(locked, progress, shown):
+    publish(Path(locked.conda_forge), "newer", version="2")
+    assert (tool_environment(["greeting"], locked, progress) / "text").read_text() == "newer"
+    assert "lacks the locked greeting-1-0.tar.bz2" in shown.getvalue()
+
+
+def test_a_locked_build_with_other_bytes_is_refused(locked, progress):
+    publish(Path(locked.conda_forge), "altered")
+    with pytest.raises(MachineError, match="another SHA-256"):
+        tool_environment(["greeting"], locked, progress)
+    assert not list(locked.cache.glob("tools/*/text"))
 
 
 def test_a_rebuilt_package_of_the_same_name_is_the_one_installed(tmp_path, fresh):
