@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Compiles the functions that glibc 2.28 lacks, against that glibc's own headers and libraries.
+set -euo pipefail
+
+library=librocforge-glibc-compat.so.1
+sysroot=$BUILD_PREFIX/x86_64-conda-linux-gnu/sysroot
+
+mkdir -p "$PREFIX/lib"
+cd "$RECIPE_DIR/src"
+"${CC:-x86_64-conda-linux-gnu-gcc}" --sysroot="$sysroot" -B"$sysroot/usr/lib64" \
+  -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -fPIC -shared -s \
+  -Wl,-soname,$library,--version-script=versions.map,--no-undefined,--as-needed \
+  -Wl,-z,relro,-z,now,-z,noexecstack \
+  -o "$PREFIX/lib/$library" ./*.c -ldl -lpthread
