@@ -65,7 +65,7 @@ def require_movable(fatbin: Fatbin) -> None:
 
 def _symbols_in(image: Image, section_index: int) -> Iterator[tuple[int, Symbol]]:
     for kind in (h.SHT_DYNSYM, h.SHT_SYMTAB):
-        table = next((section for section in image.sections if section.type == kind), None)
+        table = image.section_of_type(kind)
         rows = image.contents(table).table(h.SYMBOL, "a symbol table") if table else ()
         for index, symbol in enumerate(map(Symbol._make, rows)):
             if table and symbol.section_index == section_index:

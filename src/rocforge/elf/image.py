@@ -83,11 +83,24 @@ class Image:
         size = self.tags.get(h.DT_STRSZ, 0)
         return self.at(self.tags[h.DT_STRTAB], size, "the dynamic string table")
 
+    @property
+    def header_extents(self) -> list[tuple[int, int]]:
+        """The offset and size of the ELF header and of both tables of headers."""
+        header = self.header
+        return [
+            (0, self.encoding.header.size),
+            (header.segments_offset, len(self.segments) * header.segment_size),
+            (header.sections_offset, len(self.sections) * header.section_size),
+        ]
+
     def segment(self, kind: int) -> Segment | None:
         return next((segment for segment in reversed(self.segments) if segment.type == kind), None)
 
     def section(self, name: str) -> Section | None:
         return next(iter(self.sections_named(name)), None)
+
+    def section_of_type(self, kind: int) -> Section | None:
+        return next((section for section in self.sections if section.type == kind), None)
 
     def sections_named(self, name: str) -> list[Section]:
         wanted = name.encode() + b"\0"

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from rocforge.catalog.targets import GpuTarget
@@ -39,7 +39,10 @@ def files_under(folder: Path) -> list[str]:
 
 
 def copy_kernel_data(
-    source_dir: Path, destination_dir: Path, gpus: Sequence[GpuTarget] | None
+    source_dir: Path,
+    destination_dir: Path,
+    gpus: Sequence[GpuTarget] | None,
+    copy_file: Callable[[Path, Path], object] = shutil.copy,
 ) -> list[str]:
     """Copy the files that `gpus` need (all, for None) and return their relative paths.
 
@@ -56,7 +59,7 @@ def copy_kernel_data(
         if original != name and (original in originals or (source_dir / original).is_dir()):
             copy.symlink_to(os.path.relpath(destination_dir / original, copy.parent))
         else:
-            shutil.copy(source_dir / original, copy)
+            copy_file(source_dir / original, copy)
     return kept
 
 

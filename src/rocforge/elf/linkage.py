@@ -40,6 +40,21 @@ class Elf:
     """Also true of loadable host code with no GNU_STACK header, as the loader then assumes it."""
 
 
+@dataclass(frozen=True)
+class VersionNeed:
+    """One symbol version that a file asks of one library."""
+
+    library: str
+    name: str
+    index: int
+    """The number by which the file's symbols refer to it."""
+    flags: int = 0
+
+    @property
+    def is_weak(self) -> bool:
+        return bool(self.flags & _VER_FLG_WEAK)
+
+
 def is_elf(path: Path) -> bool:
     if not path.is_file():
         return False
@@ -66,10 +81,25 @@ def describe(image: Image) -> Elf:
         needed=tuple(_name(image, value) for tag, value in image.dynamic if tag == h.DT_NEEDED),
         rpath=_run_path(image, h.DT_RPATH),
         runpath=_run_path(image, h.DT_RUNPATH),
-        version_needs=_version_needs(image),
+        version_needs=_required_versions(image),
         version_definitions=tuple(_version_definitions(image)),
         executable_stack=bool(stack.flags & h.PF_X) if stack else runs_on_host,
     )
+
+
+def version_needs_of(image: Image) -> list[VersionNeed]:
+    if h.DT_VERNEED not in image.tags:
+        return []
+    table = image.from_address(image.tags[h.DT_VERNEED], "the table of needed versions")
+    library_record, version_record = image.encoding.struct("HHIII"), image.encoding.struct("IHHII")
+    needs: list[VersionNeed] = []
+    for offset, (_, _, soname, first, _) in _chain(table, 0, library_record):
+        library = _name(image, soname)
+        for _, (_, flags, index, name, _) in _chain(table, offset + first, version_record):
+            if len(needs) == MOST_VERSIONS:
+                raise table.damaged(f"it needs more than {MOST_VERSIONS} symbol versions")
+            needs.append(VersionNeed(library, _name(image, name), index, flags))
+    return needs
 
 
 def highest_version(names: Iterable[str], prefix: str) -> tuple[int, ...] | None:
@@ -97,21 +127,11 @@ def _run_path(image: Image, tag: int) -> tuple[str, ...]:
     return tuple(text.split(":")) if text else ()
 
 
-def _version_needs(image: Image) -> dict[str, tuple[str, ...]]:
-    if h.DT_VERNEED not in image.tags:
-        return {}
-    table = image.from_address(image.tags[h.DT_VERNEED], "the table of needed versions")
-    library_record, version_record = image.encoding.struct("HHIII"), image.encoding.struct("IHHII")
-    needs: dict[str, list[str]] = {}
-    seen = 0
-    for offset, (_, _, soname, first, _) in _chain(table, 0, library_record):
-        names = needs.setdefault(_name(image, soname), [])
-        for _, (_, flags, _, name, _) in _chain(table, offset + first, version_record):
-            if (seen := seen + 1) > MOST_VERSIONS:
-                raise table.damaged(f"it needs more than {MOST_VERSIONS} symbol versions")
-            if not flags & _VER_FLG_WEAK:
-                names.append(_name(image, name))
-    return {soname: tuple(names) for soname, names in needs.items()}
+def _required_versions(image: Image) -> dict[str, tuple[str, ...]]:
+    required: dict[str, list[str]] = {}
+    for need in version_needs_of(image):
+        required.setdefault(need.library, []).extend([] if need.is_weak else [need.name])
+    return {soname: tuple(names) for soname, names in required.items()}
 
 
 def _version_definitions(image: Image) -> Iterator[str]:

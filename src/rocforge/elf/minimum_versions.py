@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 
+from rocforge.elf.glibc import Version, dotted, glibc_floor
 from rocforge.elf.linkage import Elf, highest_version
 
-Version = tuple[int, ...]
-
-OLDEST_GLIBC = (2, 17)
 # The GCC release that introduced each symbol version. Older ones predate conda-forge's packages.
 _LIBSTDCXX: dict[str, dict[Version, Version]] = {
     "GLIBCXX": {
@@ -47,18 +45,13 @@ def minimum_versions(binaries: Iterable[Elf]) -> dict[str, str]:
         found["libgcc"] = max(
             _OLDEST_GCC, (highest_version(linked["libgcc_s.so.1"], "GCC") or ())[:1]
         )
-    return {name: f"{name} >={'.'.join(map(str, version))}" for name, version in found.items()}
+    return {name: f"{name} >={dotted(version)}" for name, version in found.items()}
 
 
 def with_minimum_versions(requirements: Iterable[str], measured: dict[str, str]) -> list[str]:
     """`requirements`, with what was measured in place of what was assumed."""
     others = {spec for spec in requirements if spec.split()[0] not in measured}
     return sorted(others | set(measured.values()))
-
-
-def glibc_floor(names: set[str]) -> Version:
-    packed_relocations = (2, 36) if "GLIBC_ABI_DT_RELR" in names else ()
-    return max(OLDEST_GLIBC, packed_relocations, highest_version(names, "GLIBC") or ())
 
 
 def _libstdcxx(names: set[str]) -> Version:

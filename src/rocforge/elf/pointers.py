@@ -14,7 +14,7 @@ RECORD_START = b"FPIH\1\0\0\0"
 RECORD_SIZE = 24
 MOST_RELOCATIONS = 5_000_000
 
-_RELA = Struct("<QIIq")
+RELA = Struct("<QIIq")
 _ADDEND_AT = 16
 # By machine, the relocation types "load address + addend" and "symbol + addend".
 _TYPES = {21: (22, 38), 62: (8, 1), 183: (1027, 257)}
@@ -49,14 +49,21 @@ def record_places(image: Image) -> Iterator[int]:
             yield section.address + index * RECORD_SIZE + len(RECORD_START)
 
 
+def unpacked_relocations(image: Image) -> Iterator[tuple[int, int, int, int]]:
+    """Each packed relocation (DT_RELR) as the fields of the ordinary one that does the same."""
+    relative, _ = _TYPES[image.header.machine]
+    for pointer in _in_place(image, _relr_places(image), into=range(1 << 63)):
+        yield pointer.place, relative, 0, pointer.target
+
+
 def _relocated(image: Image, into: range) -> Iterator[Pointer]:
     relative, absolute = _TYPES[image.header.machine]
     if size := image.tags.get(h.DT_RELASZ):
         what = "the relocation table"
         table = image.at(image.tags.get(h.DT_RELA, -1), size, what)
-        for index, (place, kind, symbol, addend) in enumerate(table.table(_RELA, what)):
+        for index, (place, kind, symbol, addend) in enumerate(table.table(RELA, what)):
             if kind == relative and addend in into:
-                yield Pointer(place, addend, table.start + index * _RELA.size + _ADDEND_AT)
+                yield Pointer(place, addend, table.start + index * RELA.size + _ADDEND_AT)
             elif kind == absolute:
                 value = _symbol_value(image, symbol)
                 if value and value + addend in into:

@@ -2,22 +2,24 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
+from rocforge.catalog.optional import optional_library
 from rocforge.catalog.targets import GpuTarget, sorted_targets
 from rocforge.elf.bundles import bundles_of, serves
-from rocforge.elf.compact import Choice, write_compacted
+from rocforge.elf.compact import write_compacted
 from rocforge.elf.fatbin import KEEP_WHOLE, Fatbin, read_fatbin, require_movable
-from rocforge.elf.image import open_image
-from rocforge.elf.kernel_data import copy_kernel_data, files_under, target_of
+from rocforge.elf.image import Image, open_image
+from rocforge.elf.kernel_data import copy_kernel_data, files_under, is_needed, target_of
+from rocforge.elf.linkage import is_elf
 from rocforge.elf.offload import Bundle, Entry
 from rocforge.elf.prune_checks import harm_done
+from rocforge.elf.rewrite import rewrite
 from rocforge.elf.soundness import require_sound
-from rocforge.errors import CheckFailedError, InputError
-from rocforge.files import replacing
+from rocforge.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -28,69 +30,106 @@ class Pruned:
     size_after: int
 
 
-def prune_library(source: Path, destination: Path, gpus: Sequence[GpuTarget]) -> Pruned:
-    """Write `source` with only the code that runs on `gpus`, and prove the result.
+@dataclass
+class Prune:
+    """The step that keeps only the code that runs on `gpus`. It passes over a file with none."""
 
-    `destination` may be `source`. It changes only if every proof holds.
-    """
-    destination = destination.resolve()
+    gpus: Sequence[GpuTarget]
+    _fatbins: dict[Image, Fatbin] = field(default_factory=dict, init=False, repr=False)
+
+    title = "Pruning"
+    advice = KEEP_WHOLE
+
+    def applies_to(self, source: Image) -> bool:
+        offers = _offers(bundles_of(source))
+        if offers:
+            _require_served(source.file.name, offers, self.gpus)
+        return bool(offers)
+
+    def apply(self, source: Image, draft: Path) -> None:
+        fatbin = self._fatbins[source] = read_fatbin(source)
+        require_movable(fatbin)
+        with draft.open("wb") as output:
+            write_compacted(fatbin, self._choose, output)
+
+    def verify(self, before: Image, after: Image) -> Iterator[str]:
+        return harm_done(self._fatbins.pop(before), self._choose, after)
+
+    def _choose(self, bundle: Bundle) -> list[Entry]:
+        return [entry for entry in bundle.entries if _is_wanted(entry.target, self.gpus)]
+
+
+def prune_library(source: Path, destination: Path, gpus: Sequence[GpuTarget]) -> Pruned:
+    """Write `source` with only the code that runs on `gpus`. `destination` may be `source`."""
     if destination.exists() and not destination.is_file():
         raise InputError(f"{destination} is not a regular file.", "Name the file to write.")
-    choose = partial(_entries_for, gpus)
     with open_image(source) as image:
         require_sound(image)
-        offers = [bundle.targets for bundle in bundles_of(image) if bundle.has_device_code]
-        _require_served(source, offers, gpus)
-        fatbin = read_fatbin(image)
-        require_movable(fatbin)
-        with replacing(destination) as draft:
-            with draft.open("wb") as output:
-                write_compacted(fatbin, choose, output)
-            _prove(fatbin, choose, draft)
-            shutil.copymode(source, draft)
-        targets = (target for offer in offers for target in offer)
-        return _outcome(targets, gpus, image.file.size, destination.stat().st_size)
+        offers, size = _offers(bundles_of(image)), image.file.size
+    _require_served(str(source), offers, gpus)
+    rewrite(source, [Prune(gpus)], destination)
+    return _outcome(chain(*offers), gpus, size, destination.stat().st_size)
 
 
-def prune_kernel_data(source: Path, destination: Path, gpus: Sequence[GpuTarget]) -> Pruned:
-    """Make a new folder of the files for `gpus` and those that belong to no GPU."""
+def prune_folder(source: Path, destination: Path, gpus: Sequence[GpuTarget]) -> Pruned:
+    """Copy a folder without other GPUs' kernel data, and prune each library in the copy."""
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InputError(f"{destination} already exists.", "Name a new or empty folder.")
     if destination.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{destination} is inside {source}.", "Name a folder outside it.")
     names = files_under(source)
-    targets = sorted_targets(filter(None, map(target_of, names)))
-    if not targets:
-        raise InputError(
-            f"No file in {source} is named for a GPU, so it is not a folder of kernel data.",
-            "To prune the libraries in a folder, name them one at a time.",
-        )
-    _require_served(source, [targets], gpus)
+    data_targets = sorted_targets(filter(None, map(target_of, names)))
+    libraries = {
+        source.resolve() / name: offers
+        for name in names
+        if is_needed(name, gpus) and (offers := _offers_of_library(source / name))
+    }
+    if data_targets or not libraries:
+        _require_served(str(source), [data_targets] if data_targets else [], gpus)
+
+    def copy(original: Path, place: Path) -> None:
+        if original in libraries:
+            rewrite(original, [Prune(gpus)], place)
+        else:
+            shutil.copy(original, place)
+
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".") as scratch:
         draft = Path(scratch, "draft")
-        kept = copy_kernel_data(source, draft, gpus)
+        kept = copy_kernel_data(source, draft, gpus, copy)
         draft.replace(destination)
+    targets = chain(data_targets, *chain(*libraries.values()))
     return _outcome(targets, gpus, _total_size(source, names), _total_size(destination, kept))
+
+
+def _offers(bundles: Iterable[Bundle]) -> list[Sequence[GpuTarget]]:
+    """Return the targets of each bundle that has GPU code."""
+    return [bundle.targets for bundle in bundles if bundle.has_device_code]
+
+
+def _offers_of_library(path: Path) -> list[Sequence[GpuTarget]]:
+    """Return nothing for a file that is not a linked library or program with GPU code."""
+    if path.is_symlink() or not is_elf(path):
+        return []
+    with open_image(path) as image:
+        return _offers(bundles_of(image)) if image.loads else []
 
 
 def _is_wanted(target: GpuTarget | None, gpus: Iterable[GpuTarget]) -> bool:
     return target is None or any(target.may_run_on(gpu) for gpu in gpus)
 
 
-def _entries_for(gpus: Sequence[GpuTarget], bundle: Bundle) -> list[Entry]:
-    return [entry for entry in bundle.entries if _is_wanted(entry.target, gpus)]
-
-
 def _require_served(
-    source: Path, offers: Sequence[Sequence[GpuTarget]], gpus: Sequence[GpuTarget]
+    source: str, offers: Sequence[Sequence[GpuTarget]], gpus: Sequence[GpuTarget]
 ) -> None:
     """`offers` has the targets of each bundle: a GPU counts only if they all serve it."""
     if not gpus:
         raise InputError("The list of GPU targets is empty.", "Name at least one, like gfx90a.")
     if not offers:
         raise InputError(f"{source} has no GPU code.", KEEP_WHOLE)
+    if optional_library(source):
+        return
     for gpu in gpus:
         count = sum(serves(offer, gpu) for offer in offers)
         if count == len(offers):
@@ -101,19 +140,6 @@ def _require_served(
             if count
             else f"{source} has no code for {gpu}; it has {', '.join(map(str, has)) or 'none'}.",
             "Choose other targets, or build it for this one.",
-        )
-
-
-def _prove(fatbin: Fatbin, choose: Choice, draft: Path) -> None:
-    try:
-        with open_image(draft, "the result") as result:
-            harm = next(harm_done(fatbin, choose, result), None)
-    except InputError as error:
-        harm = error.cause.removesuffix(".")
-    if harm:
-        raise CheckFailedError(
-            f"Pruning {fatbin.image.file.name} failed its proof: {harm}.",
-            f"Nothing was changed. {KEEP_WHOLE}",
         )
 
 

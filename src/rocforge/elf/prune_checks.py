@@ -1,7 +1,6 @@
-"""Proof that pruning did no harm, from reading the result back as the loader and HIP would."""
+"""Verifying that pruning did no harm, by reading the result back as the loader and HIP would."""
 
 import hashlib
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
 from rocforge.elf import headers as h
@@ -12,15 +11,13 @@ from rocforge.elf.image import Image
 from rocforge.elf.offload import Bundle, Entry, code_of
 from rocforge.elf.pointers import WORD
 from rocforge.elf.segments import spare_segments
-from rocforge.elf.soundness import problems_of
-from rocforge.elf.span import Span
+from rocforge.elf.span import Span, parts_outside
 
 _SYMBOL_VALUE_AT = 8
 
 
 def harm_done(before: Fatbin, choose: Choice, result: Image) -> Iterator[str]:
     """Each way in which `result` is not `before` with the chosen entries, most basic first."""
-    yield from problems_of(result)
     after = read_fatbin(result)
     yield from _device_code_changes(before, choose, after)
     yield from _reference_changes(before, after)
@@ -77,7 +74,9 @@ def _mapping_changes(before: Image, after: Image) -> Iterator[str]:
 def _host_code_changes(before: Fatbin, after: Image) -> Iterator[str]:
     image, exempt = before.image, _rewritten_bytes(before)
     for load in image.loads:
-        for piece in _outside(exempt, image.file.part(load.offset, load.file_size, "a segment")):
+        for piece in parts_outside(
+            exempt, image.file.part(load.offset, load.file_size, "a segment")
+        ):
             address = load.address + piece.start - load.offset
             now = after.load_at(address, piece.size)
             if now is None or now.flags != load.flags:
@@ -86,37 +85,19 @@ def _host_code_changes(before: Fatbin, after: Image) -> Iterator[str]:
                 yield f"the host code after {address:#x} changed"
     for old, new in zip(image.sections, after.sections, strict=False):
         if old.is_stored and not old.is_loaded:
-            for piece in _outside(exempt, image.contents(old)):
+            for piece in parts_outside(exempt, image.contents(old)):
                 now_there = after.contents(new).part(piece.start - old.offset, piece.size, "data")
                 if not piece.has_bytes_of(now_there):
                     yield f"section {image.name_of(old)} changed"
 
 
 def _rewritten_bytes(fatbin: Fatbin) -> list[tuple[int, int]]:
-    """The start and end offsets of all that may differ, sorted. Other proofs cover each."""
-    image, header = fatbin.image, fatbin.image.header
-    extents = {
-        (0, h.LITTLE_64.header.size),
-        (header.segments_offset, len(image.segments) * header.segment_size),
-        (header.sections_offset, len(image.sections) * header.section_size),
-        (fatbin.section.offset, fatbin.section.size),
-    }
+    """The start and end offsets of all that may differ, sorted. Other checks cover each."""
+    image = fatbin.image
+    extents = {*image.header_extents, (fatbin.section.offset, fatbin.section.size)}
     for pointer in fatbin.pointers:
         extents.add((image.at(pointer.place, WORD.size, "a relocated word").start, WORD.size))
         if pointer.stored_at is not None:
             extents.add((pointer.stored_at, WORD.size))
     extents.update((offset + _SYMBOL_VALUE_AT, 2 * WORD.size) for offset in fatbin.symbols)
     return sorted((start, start + size) for start, size in extents)
-
-
-def _outside(exempt: Sequence[tuple[int, int]], span: Span) -> Iterator[Span]:
-    position = span.start
-    for index in range(bisect_right(exempt, position, key=lambda pair: pair[1]), len(exempt)):
-        start, end = exempt[index]
-        if start >= span.end:
-            break
-        if start > position:
-            yield span.part(position - span.start, start - position, "host code")
-        position = max(position, end)
-    if position < span.end:
-        yield span.after(position - span.start, "host code")

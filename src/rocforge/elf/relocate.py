@@ -5,10 +5,10 @@ original only once it is shown to differ in nothing else. Never strip a file aft
 """
 
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -16,10 +16,9 @@ from rocforge.elf import headers as h
 from rocforge.elf.headers import Segment, Symbol
 from rocforge.elf.image import Image, open_image
 from rocforge.elf.linkage import Elf, describe
+from rocforge.elf.rewrite import rewrite
 from rocforge.elf.segments import write_segments
-from rocforge.elf.soundness import problems_of, require_sound
-from rocforge.errors import BuildError, CheckFailedError, InputError, MachineError
-from rocforge.files import replacing
+from rocforge.errors import BuildError, InputError, MachineError
 
 _RELATIVE = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/[^:\0]*)?")
 _PLAIN_STACK = Segment(h.PT_GNU_STACK, h.PF_R | h.PF_W, 0, 0, 0, 0, 0, 16)
@@ -31,39 +30,60 @@ _MOVABLE_TAGS = {h.DT_STRTAB, h.DT_SYMTAB, h.DT_HASH, h.DT_GNU_HASH, h.DT_VERSYM
 _MOVABLE_TAGS |= {h.DT_RELA, h.DT_JMPREL}
 
 
-def relocate(
-    path: Path, run_paths: Sequence[str], patchelf: Path, renamed: Mapping[str, str] | None = None
-) -> None:
-    """Give `path` exactly these run paths and a stack that is not executable, in place.
+@dataclass(frozen=True)
+class Relocate:
+    """The step that gives a file exactly these run paths and a stack that is not executable.
 
-    They go in DT_RPATH: unlike DT_RUNPATH it outranks LD_LIBRARY_PATH, where a system ROCm
-    often is. A hard link to the file keeps the old bytes. `renamed` gives new names to libraries
-    that it needs.
+    The run paths go in DT_RPATH: unlike DT_RUNPATH it outranks LD_LIBRARY_PATH, where a system
+    ROCm often is.
     """
-    for run_path in run_paths:
-        if not _RELATIVE.fullmatch(run_path):
-            raise InputError(f"The run path {run_path!r} is not relative.", "Start it at $ORIGIN.")
-    path = path.resolve()
-    with open_image(path) as before:
-        require_sound(before)
-        old = describe(before)
-        wanted = replace(old, rpath=tuple(run_paths), runpath=(), executable_stack=False)
-        wanted = _with_names(wanted, renamed or {})
-        if old == wanted:
-            return
-        if before.encoding != h.LITTLE_64 or not old.is_dynamic or not before.sections:
-            raise before.file.unsupported(
+
+    run_paths: Sequence[str]
+    patchelf: Path
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """New names for libraries that the file needs."""
+
+    title = "Relocating"
+    advice = "Use patchelf 0.17.2."
+
+    def __post_init__(self) -> None:
+        for path in self.run_paths:
+            if not _RELATIVE.fullmatch(path):
+                raise InputError(f"The run path {path!r} is not relative.", "Start it at $ORIGIN.")
+
+    def applies_to(self, source: Image) -> bool:
+        old = describe(source)
+        if old == self._wanted(old):
+            return False
+        if source.encoding != h.LITTLE_64 or not old.is_dynamic or not source.sections:
+            raise source.file.unsupported(
                 "relocating needs a 64-bit, dynamically linked file with section headers",
                 "Use the file as its linker wrote it.",
             )
-        with replacing(path) as draft:
-            _patch(patchelf, path, draft, old, wanted)
-            if harm := _finish_and_compare(before, wanted, draft):
-                raise CheckFailedError(
-                    f"{patchelf} damaged its copy of {path}: {harm}.",
-                    "The original is intact. Use patchelf 0.17.2.",
-                )
-            shutil.copymode(path, draft)
+        return True
+
+    def apply(self, source: Image, draft: Path) -> None:
+        old = describe(source)
+        with draft.open("wb") as output:
+            output.writelines(source.file.chunks())
+        _patch(self.patchelf, source.file.name, draft, old, self._wanted(old))
+        # If patchelf has damaged the copy, verification will say how.
+        with suppress(InputError):
+            _clear_executable_stack(draft)
+
+    def verify(self, before: Image, after: Image) -> Iterator[str]:
+        return _differences(before, self._wanted(describe(before)), after)
+
+    def _wanted(self, old: Elf) -> Elf:
+        wanted = replace(old, rpath=tuple(self.run_paths), runpath=(), executable_stack=False)
+        return _with_names(wanted, self.renamed)
+
+
+def relocate(
+    path: Path, run_paths: Sequence[str], patchelf: Path, renamed: Mapping[str, str] | None = None
+) -> None:
+    """Apply `Relocate` alone, in place."""
+    rewrite(path, [Relocate(run_paths, patchelf, renamed or {})])
 
 
 def _with_names(elf: Elf, renamed: Mapping[str, str]) -> Elf:
@@ -74,7 +94,7 @@ def _with_names(elf: Elf, renamed: Mapping[str, str]) -> Elf:
     return replace(elf, needed=needed, version_needs=versions)
 
 
-def _patch(patchelf: Path, source: Path, draft: Path, old: Elf, wanted: Elf) -> None:
+def _patch(patchelf: Path, source: str, draft: Path, old: Elf, wanted: Elf) -> None:
     names = zip(old.needed, wanted.needed, strict=True)
     steps = [["--replace-needed", was, now] for was, now in names if was != now]
     if (old.rpath, old.runpath) != (wanted.rpath, ()):
@@ -83,7 +103,6 @@ def _patch(patchelf: Path, source: Path, draft: Path, old: Elf, wanted: Elf) -> 
             steps.append(["--remove-rpath"])
         if wanted.rpath:
             steps.append(["--force-rpath", "--set-rpath", ":".join(wanted.rpath)])
-    shutil.copyfile(source, draft)
     for step in steps:
         try:
             run = subprocess.run([patchelf, *step, draft], capture_output=True, check=False)
@@ -99,15 +118,6 @@ def _patch(patchelf: Path, source: Path, draft: Path, old: Elf, wanted: Elf) -> 
             )
 
 
-def _finish_and_compare(before: Image, wanted: Elf, draft: Path) -> str | None:
-    try:
-        _clear_executable_stack(draft)
-        with open_image(draft, "the copy") as after:
-            return next(_differences(before, wanted, after), None)
-    except InputError as error:
-        return error.cause.removesuffix(".")
-
-
 def _clear_executable_stack(path: Path) -> None:
     with open_image(path, "the copy") as image, path.open("r+b") as output:
         stack = image.segment(h.PT_GNU_STACK)
@@ -120,7 +130,6 @@ def _clear_executable_stack(path: Path) -> None:
 
 
 def _differences(before: Image, wanted: Elf, after: Image) -> Iterator[str]:
-    yield from problems_of(after)
     if describe(after) != wanted or _tags(after) != _tags(before):
         yield "its dynamic section is not what was asked for"
     if any(old != new for old, new in zip_longest(_symbols(before), _symbols(after))):

@@ -24,7 +24,7 @@ def write_segments(
             # By type and address, since its offset may have changed.
             keys = [(segment.type, segment.address) for segment in table]
             del table[keys.index((spare[0].type, spare[0].address))]
-        elif image.segment(h.PT_PHDR):
+        elif not can_add_segment(image):
             raise image.file.unsupported(
                 "it has no room for another program header", "Link it with -Wl,--build-id."
             )
@@ -35,6 +35,11 @@ def write_segments(
     output.seek(0)
     header = header._replace(segments_offset=offset, segment_count=len(table))
     output.write(h.LITTLE_64.header.pack(*header))
+
+
+def can_add_segment(image: Image) -> bool:
+    """A program finds its own table through PT_PHDR, so that table cannot move."""
+    return bool(spare_segments(image)) or not image.segment(h.PT_PHDR)
 
 
 def spare_segments(image: Image) -> list[Segment]:

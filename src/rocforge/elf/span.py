@@ -6,7 +6,8 @@ would turn a file that shrinks under us into a SIGBUS.
 
 import os
 import stat
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,6 +110,20 @@ def open_span(path: Path, name: str = "") -> Iterator[Span]:
         yield Span(name or str(path), descriptor, 0, status.st_size)
     finally:
         os.close(descriptor)
+
+
+def parts_outside(exempt: Sequence[tuple[int, int]], span: Span) -> Iterator[Span]:
+    """Yield the parts of `span` that are in none of the sorted (start, end) file offsets."""
+    position = span.start
+    for index in range(bisect_right(exempt, position, key=lambda pair: pair[1]), len(exempt)):
+        start, end = exempt[index]
+        if start >= span.end:
+            break
+        if start > position:
+            yield span.part(position - span.start, start - position, "host code")
+        position = max(position, end)
+    if position < span.end:
+        yield span.after(position - span.start, "host code")
 
 
 def round_up(number: int, multiple: int) -> int:

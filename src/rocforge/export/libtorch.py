@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocforge.elf.glibc import is_glibc
 from rocforge.elf.linkage import is_elf, read_elf
-from rocforge.elf.repack.selection import GLIBC
 from rocforge.export.archive import files_in
 from rocforge.export.export import Export
 
@@ -34,7 +34,7 @@ class Libtorch:
 
         binaries = [path for path in files if is_elf(path)]
         needed = {soname for path in binaries for soname in read_elf(path).needed}
-        needed -= {*GLIBC, *(path.name for path in binaries)}
+        needed -= {*filter(is_glibc, needed), *(path.name for path in binaries)}
         notes = {top / "build-version": [export.version], top / "needs.txt": sorted(needed)}
         for path, lines in notes.items():
             path.write_text("".join(f"{line}\n" for line in lines))

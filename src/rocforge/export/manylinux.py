@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from rocforge.elf.glibc import Version, glibc_floor
 from rocforge.elf.linkage import Elf, highest_version
-from rocforge.elf.minimum_versions import Version, glibc_floor
 from rocforge.export.bundle import FROM_THE_SYSTEM
 
 # An installer looks only at glibc, so the tag must also vouch for GCC's libraries. For each glibc,

@@ -189,9 +189,69 @@ def test_a_missing_target_is_an_error(cli, tmp_path, bundles, message):
 
 def test_only_a_regular_file_is_replaced(cli, library, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for output in (tmp_path / "pipe", library.parent):
-        code, _, err = cli("prune", library, "--arch", "gfx90a", "-o", output)
-        assert (code, "not a regular file" in err) == (2, True)
+    code, _, err = cli("prune", library, "--arch", "gfx90a", "-o", tmp_path / "pipe")
+    assert (code, "not a regular file" in err) == (2, True)
+
+
+@pytest.mark.parametrize("output", ["link.so", "linked/libgpu.so", "in", "in/", "linked/"])
+def test_the_input_is_not_changed_under_another_name(cli, library, tmp_path, output):
+    original = library.read_bytes()
+    (tmp_path / "link.so").symlink_to(library)
+    (tmp_path / "linked").symlink_to(library.parent)
+    code, _, err = cli("prune", library, "--arch", "gfx90a", "-o", f"{tmp_path}/{output}")
+    assert (code, "would change the input" in err) == (2, True)
+    assert library.read_bytes() == original
+
+
+@pytest.mark.parametrize("output", ["new/", "new/deeper/.", "existing"])
+def test_a_library_is_written_into_a_folder(cli, library, tmp_path, output):
+    (tmp_path / "existing").mkdir()
+    code, out, _ = cli("prune", library, "--arch", "gfx90a", "-o", f"{tmp_path}/{output}", "--json")
+    assert (code, json.loads(out)["output"]) == (0, str(tmp_path / output / library.name))
+    assert read_bundles(tmp_path / output / library.name)[0].targets == GFX90A
+
+
+@pytest.mark.parametrize("output", ["loop", "loop/lib.so", "in/libgpu.so/"])
+def test_an_output_that_cannot_be_written_is_named(cli, library, tmp_path, output):
+    (tmp_path / "loop").symlink_to("loop")
+    code, _, err = cli("prune", library, "--arch", "gfx90a", "-o", f"{tmp_path}/{output}")
+    assert (code, "Choose another --output" in err) == (2, True)
+
+
+def test_a_folder_of_libraries_and_kernel_data(cli, library, tmp_path):
+    folder, output = library.parent, tmp_path / "out"
+    plain = make_library(folder / "sub/libplain.so")
+    (folder / "libgpu.so.1").symlink_to(library.name)
+    for name in ("kernels_gfx90a.co", "kernels_gfx908.co"):
+        (folder / name).write_text(name)
+    original = library.read_bytes()
+    code, out, _ = cli("prune", folder, "--arch", "gfx90a", "-o", output, "--json")
+    assert (code, json.loads(out)["dropped"]) == (0, ["gfx900", "gfx908", "gfx1100"])
+    assert loaded_bundles(output / "libgpu.so.1", 3) == [entries(["gfx90a"], n) for n in range(3)]
+    assert (output / "libgpu.so.1").is_symlink()
+    assert (output / "sub/libplain.so").read_bytes() == plain.read_bytes()
+    assert [path.name for path in output.glob("*.co")] == ["kernels_gfx90a.co"]
+    assert library.read_bytes() == original
+
+
+def test_a_folder_is_not_written_if_one_library_lacks_the_gpu(cli, library, tmp_path):
+    make_library(library.with_name("libother.so"), targets=["gfx900"])
+    code, _, err = cli("prune", library.parent, "--arch", "gfx90a", "-o", tmp_path / "out")
+    assert (code, "libother.so has no code for gfx90a" in err) == (2, True)
+    assert list(tmp_path.iterdir()) == [library.parent]
+
+
+def test_a_gpu_that_only_the_file_knows(cli, tmp_path):
+    path = make_library(tmp_path / "lib.so", targets=["gfx90a", "gfx1250"])
+    assert cli("prune", path, "--arch", "gfx1250", "-o", path)[0] == 0
+    assert loaded_bundles(path, 1) == [entries(["gfx1250"])]
+
+
+def test_an_optional_library_may_lack_the_gpu_in_some_bundles(tmp_path):
+    bundles = [plain_bundle(["gfx90a", "gfx942"]), plain_bundle(["gfx942"], 1)]
+    path = make_library(tmp_path / "librccl.so.1", bundles=bundles)
+    prune_library(path, path, GFX90A)
+    assert loaded_bundles(path, 2) == [entries(["gfx90a"]), {HOST_ID: b""}]
 
 
 def test_a_bad_checksum_is_not_replaced_by_a_good_one(tmp_path):

@@ -98,13 +98,6 @@ def test_a_link_to_anything_else_is_refused(folder, tmp_path, target):
     assert not (tmp_path / "out").exists()
 
 
-def test_pruning_a_folder_of_libraries_says_to_name_them(cli, tmp_path):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/libmagma.so").touch()
-    code, _, err = cli("prune", tmp_path / "lib", "--arch", "gfx90a", "-o", tmp_path / "out")
-    assert (code, "name them one at a time" in err) == (2, True)
-
-
 def test_pruning_takes_a_target_that_is_newer_than_the_table(cli, folder, tmp_path):
     (folder / "Kernels.so-000-gfx1250.hsaco").write_text("code")
     assert cli("prune", folder, "--arch", "gfx1250", "-o", tmp_path / "out")[0] == 0

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
-from rocforge.elf.bundles import read_bundles
 from rocforge.elf.kernel_data import copy_kernel_data
-from rocforge.elf.prune import prune_library
-from rocforge.elf.relocate import relocate
+from rocforge.elf.prune import Prune
+from rocforge.elf.relocate import Relocate
 from rocforge.elf.repack.selection import Library, Selection
+from rocforge.elf.rewrite import ElfStep, rewrite
 
 
 def assemble(
@@ -25,13 +25,13 @@ def assemble(
     own = ["$ORIGIN", f"$ORIGIN/{private.relative_to(lib)}"] if selection.private else ["$ORIGIN"]
     sonames = {name: library.elf.soname or name for name, library in selection.private.items()}
     brought = {sonames[name]: library for name, library in selection.private.items()}
+    pruning = [Prune(gpus)] if gpus else []
     for libraries, folder, run_paths in (
         (selection.libraries, lib, own),
         (brought, private, ["$ORIGIN", "$ORIGIN/../.."]),
     ):
         for soname, library in libraries.items():
-            _place(library, folder / soname, gpus)
-            relocate(folder / soname, run_paths, patchelf, renamed=sonames)
+            _place(library, folder / soname, [*pruning, Relocate(run_paths, patchelf, sonames)])
     for soname in selection.libraries:
         for_linkers = soname.partition(".so")[0] + ".so"
         if for_linkers != soname:
@@ -53,12 +53,8 @@ def copy_licences(selection: Selection, folder: Path) -> None:
         print(f"warning: {notice}", end="")
 
 
-def _place(library: Library, destination: Path, gpus: Sequence[GpuTarget] | None) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    if gpus and read_bundles(library.path):
-        prune_library(library.path, destination, gpus)
-    else:
-        shutil.copyfile(library.path, destination)
+def _place(library: Library, destination: Path, steps: Sequence[ElfStep]) -> None:
+    rewrite(library.path, steps, destination)
     destination.chmod(0o755)
     before, after = (path.stat().st_size / 1e6 for path in (library.path, destination))
     print(f"{destination.name}: {before:.1f} MB -> {after:.1f} MB", flush=True)

@@ -6,21 +6,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
+from rocforge.elf.glibc import is_glibc
 from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import MachineError
 
-GLIBC = (
-    "ld-linux-x86-64.so.2",
-    "libc.so.6",
-    "libdl.so.2",
-    "libm.so.6",
-    "libmvec.so.1",
-    "libpthread.so.0",
-    "libresolv.so.2",
-    "librt.so.1",
-    "libutil.so.1",
-)
 _LICENCE_DIRS = ("share/doc", "*/share/doc", "/usr/share/doc", "/usr/share/licenses")
 _LICENCE_FILES = ("copyright", "licen[cs]e*", "copying*", "notice*")
 
@@ -119,7 +109,7 @@ def _follow(
     while waiting:
         chain, library = waiting.pop()
         for soname in library.elf.needed:
-            if soname in (*GLIBC, *libraries, *private):
+            if is_glibc(soname) or soname in (*libraries, *private):
                 continue
             if any(fnmatchcase(soname, pattern) for pattern in order.external):
                 external.add(soname)

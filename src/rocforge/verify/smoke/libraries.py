@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
 from rocforge.elf.bundles import read_bundles, serves
+from rocforge.elf.glibc import is_glibc
 from rocforge.elf.linkage import is_elf
-from rocforge.elf.repack.selection import GLIBC
 from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
 from rocforge.verify.smoke.environment import TestEnvironment
@@ -51,7 +51,8 @@ def load(
     loader = room.compile(DATA / "recipes/rocm/load.c", "-ldl")
     for library in libraries:
         for path in map(Path, re.findall(r"^loaded (.+)", room.run(loader, library), re.MULTILINE)):
-            may = path.name.startswith((*GLIBC, *from_outside)) or _GLIBC_FILES.fullmatch(path.name)
+            of_glibc = is_glibc(path.name) or _GLIBC_FILES.fullmatch(path.name)
+            may = of_glibc or path.name.startswith(tuple(from_outside))
             if not may and not path.resolve().is_relative_to(room.prefix.resolve()):
                 yield Outcome("load", "failed", f"{library.name} loaded {path} from outside")
                 return
