@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings as hypothesis_settings
 
@@ -7,6 +9,9 @@ from rocforge.settings import Settings
 from rocforge.system import host_tools
 
 pytest_plugins = ["fixtures.builds", "fixtures.libraries", "fixtures.machine"]
+
+# No test may reach Debian's public snapshot archive. Those that need one serve their own.
+os.environ.setdefault("ROCFORGE_DEBIAN_SNAPSHOT", "off")
 
 SYSTEM_TOOLS = [
     host_tools.Requirement("g++", "g++", "gcc-c++"),

@@ -24,6 +24,10 @@ class Settings:
     conda_forge: str = "conda-forge"
     debian_mirror: str | None = None
     ubuntu_mirror: str | None = None
+    debian_snapshot: str | None = "https://snapshot.debian.org"
+    """The archive that has the locked packages that Debian's mirrors have dropped."""
+    archive_key: Path | None = None
+    """Keys to trust for Debian's and Ubuntu's mirrors, in place of the pinned ones."""
     amd_repository: str = "https://repo.radeon.com"
     amd_key: str | None = None
     """A file or URL holding the key that signs `amd_repository`; by default the one it serves."""
@@ -36,7 +40,8 @@ class Settings:
             return environment.get(f"ROCFORGE_{name}", "").strip() or None
 
         cache = _folder("CACHE", get("CACHE") or platformdirs.user_cache_dir("rocforge"))
-        limit, rules = get("CACHE_LIMIT"), get("RULES")
+        limit, rules, archive_key = get("CACHE_LIMIT"), get("RULES"), get("ARCHIVE_KEY")
+        snapshot = get("DEBIAN_SNAPSHOT") or cls.debian_snapshot
         return cls(
             cache=cache,
             scratch=_folder("SCRATCH", get("SCRATCH") or str(cache / "scratch")),
@@ -44,6 +49,8 @@ class Settings:
             conda_forge=get("CONDA_FORGE") or cls.conda_forge,
             debian_mirror=get("DEBIAN_MIRROR"),
             ubuntu_mirror=get("UBUNTU_MIRROR"),
+            debian_snapshot=None if str(snapshot).lower() == "off" else snapshot,
+            archive_key=Path(archive_key).expanduser() if archive_key else None,
             amd_repository=(get("AMD_REPOSITORY") or cls.amd_repository).rstrip("/"),
             amd_key=get("AMD_KEY"),
             rules=Path(rules).expanduser() if rules else None,

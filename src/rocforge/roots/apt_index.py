@@ -1,155 +1,180 @@
 """apt with a state of its own in the cache: it needs no privileges and leaves the host's alone."""
 
 import re
-import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from pathlib import Path
+from urllib.parse import unquote
 
+from rocforge.catalog.debian_lock import Deb
 from rocforge.files import write_atomically
 from rocforge.progress import Progress
 from rocforge.roots import apt_sources
+from rocforge.roots.keys import archive_keys
+from rocforge.roots.mirrors import MAIN, SECURITY, Mirrors, snapshot_time
 from rocforge.roots.spec import RootSpec
 from rocforge.settings import Settings
 from rocforge.system import cache, host_tools
 from rocforge.system.process import Log
 
+_LAYOUT = 2
 _FRESH_SECONDS = 600
-_HAS_UBUNTU_KEYRING = RootSpec("debian", "trixie", ())
-_FOLDERS = ("etc/apt/preferences.d", "var/cache/apt/archives/partial", "var/lib/apt/lists/partial")
+_LISTS = "var/lib/apt/lists"
+_KEYS = "etc/apt/trusted.gpg.d"
+_POLICY = "sequoia.toml"
+_FOLDERS = ("etc/apt/preferences.d", "var/cache/apt/archives/partial", f"{_LISTS}/partial")
 
 
 @dataclass(frozen=True)
-class Deb:
-    """A package as its repository's signed index describes it."""
+class Candidate:
+    """A package that apt would install, with the fields of its record that relate it to others."""
 
-    name: str
-    version: str
-    sha256: str
-    size: int
-    installed_size: int
+    deb: Deb
+    url: str
+    depends: str
+    provides: str
 
 
 @dataclass(frozen=True)
-class Index:
+class AptIndex:
     """The package lists of some repositories, seen from a system with nothing installed."""
 
     folder: Path
     log: Log
 
     def run(
-        self,
-        tool: str,
-        *arguments: str,
-        failure: str = "apt failed",
-        next_step: str = "",
-        watch: Callable[[str], object] | None = None,
-    ) -> list[str]:
+        self, tool: str, *arguments: str, failure: str = "apt failed", next_step: str = ""
+    ) -> str:
         places = (f"-oDir={self.folder}", f"-oDir::State::status={self.folder}/status")
-        return self.log.run(
-            [tool, *places, *arguments],
-            env={"APT_CONFIG": str(self.folder / "apt.conf")},
-            failure=failure,
-            next_step=next_step,
-            watch=watch,
-        )
+        env = {"APT_CONFIG": str(self.folder / "apt.conf")}
+        if (self.folder / _POLICY).exists():
+            env["APT_SEQUOIA_CRYPTO_POLICY"] = str(self.folder / _POLICY)
+        command = [tool, *places, *arguments]
+        return "\n".join(self.log.run(command, env=env, failure=failure, next_step=next_step))
 
-    def resolve(self, packages: Sequence[str]) -> list[Deb]:
-        """`packages` and everything that they depend on."""
-        plan = self.run(
-            "apt-get", "install", "--simulate", *packages, failure="apt cannot supply the root"
-        )
-        chosen = re.findall(r"^Inst (\S+) \((\S+)", "\n".join(plan), re.MULTILINE)
-        records = self.run("apt-cache", "show", *(f"{name}={version}" for name, version in chosen))
-        debs: dict[str, Deb] = {}
-        for stanza in "\n".join(records).strip().split("\n\n"):
-            fields = dict(re.findall(r"^([\w-]+): (.*)", stanza, re.MULTILINE))
-            name, size = fields["Package"], int(fields["Size"])
-            installed = int(fields.get("Installed-Size", 0)) * 1024 or size
-            debs.setdefault(name, Deb(name, fields["Version"], fields["SHA256"], size, installed))
-        return list(debs.values())
+    def versions(self, names: Sequence[str]) -> dict[str, str]:
+        """Return the version that apt would choose of each package that it has."""
+        policy = self.run("apt-cache", "policy", *names) if names else ""
+        found = re.findall(r"^(\S+):\n +Installed: .*\n +Candidate: (\d\S*)", policy, re.MULTILINE)
+        return {name: version for name, version in found if name in names}
 
-    def download(self, packages: Sequence[str], folder: Path, progress: Progress) -> None:
-        """Fetch what `resolve` lists into `folder`. apt keeps and resumes what is there."""
+    def resolve(self, packages: Sequence[str]) -> list[Candidate]:
+        """Return `packages` and everything that they depend on."""
+        request = ("install", "--print-uris", "--yes", *packages)
+        plan = self.run("apt-get", *request, failure="apt cannot supply the root")
+        chosen = re.findall(r"^'(.+)' ([^_\s]+)_([^_\s]+)_\w+\.deb ", plan, re.MULTILINE)
+        urls = {name: url for url, name, _ in chosen}
+        exact = (f"{name}={unquote(version)}" for _, name, version in chosen)
+        candidates: dict[str, Candidate] = {}
+        for record in parse_records(self.run("apt-cache", "show", *exact)):
+            # One version may be in several repositories. The record must be that of apt's choice.
+            url = urls[record["Package"]]
+            if unquote(url).endswith(record["Filename"].removeprefix("./")):
+                candidates.setdefault(record["Package"], _candidate(record, url))
+        return [candidates[name] for name in sorted(urls)]
 
-        def watch(line: str) -> None:
-            if match := re.match(r"dlstatus:\d+:([\d.]+):Retrieving file (\d+) of (\d+)", line):
-                progress.advance(int(match[2]), int(match[3]), "packages", float(match[1]) / 100)
-
-        (folder / "partial").mkdir(parents=True, exist_ok=True)
-        self.run(
-            "apt-get",
-            *("install", "--download-only", "--yes", *packages),
-            *(f"-oDir::Cache::archives={folder}", "-oAPT::Status-Fd=1"),
-            failure="Could not download the root's packages",
-            next_step="The same command carries on from here.",
-            watch=watch,
-        )
+    def snapshots(self) -> dict[str, str]:
+        """Return, for each of Debian's archives, the time at which a snapshot has these lists."""
+        signed: dict[str, list[datetime]] = {}
+        for release in (self.folder / _LISTS).glob("*Release"):
+            if date := re.search(r"^Date: (.*)", release.read_text(), re.MULTILINE):
+                archive = SECURITY if re.search(r"-security_(In)?Release$", release.name) else MAIN
+                signed.setdefault(archive, []).append(parsedate_to_datetime(date[1]))
+        return {archive: snapshot_time(signed[archive]) for archive in sorted(signed)}
 
 
 @contextmanager
 def open_index(
-    spec: RootSpec, log: Log, settings: Settings, progress: Progress, kind: str = "deb"
-) -> Iterator[Index]:
-    """Lock the lists of `spec`'s repositories, brought up to date and their signatures checked."""
+    spec: RootSpec,
+    log: Log,
+    settings: Settings,
+    progress: Progress,
+    kind: str = "deb",
+    snapshots: Mapping[str, str] | None = None,
+) -> Iterator[AptIndex]:
+    """Lock the lists of `spec`'s repositories, brought up to date and their signatures checked.
+
+    With `snapshots`, they are the lists that the snapshot archive has for those times.
+    """
     host_tools.require(host_tools.APT_TOOLS, settings, progress)
-    keyring = keyring_of(spec.distribution, log, settings, progress)
+    mirrors = Mirrors(spec.distribution, settings, log, progress)
     identities = [repository.identity for repository in spec.repositories]
-    folder = settings.cache / "apt" / f"{spec.suite}-{cache.digest(kind, identities)}"
-    urls = [apt_sources.mirror_of(spec, settings), *(extra.url for extra in spec.repositories)]
-    updated = folder / f"updated-{cache.digest(urls)}"
-    with cache.locked(folder, progress):
-        index = Index(folder, log)
+    name = f"{spec.suite}-{cache.digest(_LAYOUT, kind, identities, snapshots)}"
+    index = AptIndex(settings.cache / "apt" / name, log)
+    origins = [mirrors.chosen, str(settings.archive_key), snapshots and settings.debian_snapshot]
+    origins += [repository.url for repository in spec.repositories]
+    updated = index.folder / f"updated-{cache.digest(origins)}"
+    with cache.locked(index.folder, progress):
         if not updated.exists() or time.time() - updated.stat().st_mtime > _FRESH_SECONDS:
-            for stamp in folder.glob("updated-*"):
+            for stamp in index.folder.glob("updated-*"):
                 stamp.unlink()
+            keys = archive_keys(spec.distribution, settings, log, progress)
+            sources = list(apt_sources.sources(spec, mirrors, keys, snapshots or {}))
+            _configure(index.folder, sources, kind, allow_sha1=bool(spec.repositories))
             with progress.step(f"Reading the package lists of {spec.suite}"):
-                _update(index, spec, apt_sources.sources(spec, kind, keyring, settings, log))
+                _update(index, spec, "ROCFORGE_DEBIAN_SNAPSHOT" if snapshots else mirrors.setting)
             updated.touch()
-        (folder / cache.MARKER).touch()
+        (index.folder / cache.MARKER).touch()
         yield index
 
 
-def keyring_of(distribution: str, log: Log, settings: Settings, progress: Progress) -> Path:
-    """The host's keyring. Some hosts cannot install Ubuntu's, so Debian's signed copy stands by."""
-    keyring = host_tools.KEYRINGS[distribution]
-    if distribution == "debian":
-        host_tools.require([keyring], settings, progress)
-    if keyring.is_met():
-        return Path(keyring.provides)
-
-    def make(folder: Path) -> None:
-        with open_index(_HAS_UBUNTU_KEYRING, log, settings, progress) as index:
-            index.download([keyring.package], folder / "archives", progress)
-        for deb in folder.glob(f"archives/{keyring.package}_*.deb"):
-            log.run(["dpkg-deb", "--extract", deb, folder], failure=f"Could not unpack {deb.name}")
-
-    folder = cache.ensure(settings.cache / "keys" / keyring.package, make, progress)
-    return folder / keyring.provides.lstrip("/")
+def parse_records(text: str) -> Iterator[dict[str, str]]:
+    """Yield the fields of each package that apt-cache has printed."""
+    for stanza in text.split("\n\n"):
+        fields = dict(re.findall(r"^([\w-]+): ?(.*(?:\n .*)*)", stanza, re.MULTILINE))
+        if "Package" in fields:
+            yield fields
 
 
-def _update(index: Index, spec: RootSpec, sources: str) -> None:
-    host = subprocess.run(["apt-config", "dump"], capture_output=True, text=True, check=False)
-    files = {
-        "apt.conf": apt_sources.configuration(host.stdout.splitlines()),
+def _candidate(record: Mapping[str, str], url: str) -> Candidate:
+    name, version, size = record["Package"], record["Version"], int(record["Size"])
+    source, _, source_version = record.get("Source", name).partition(" ")
+    deb = Deb(
+        name=name,
+        version=version,
+        source=source,
+        source_version=source_version.strip("()") or version,
+        path=record["Filename"],
+        size=size,
+        installed_size=int(record.get("Installed-Size", 0)) * 1024 or size,
+        sha256=record["SHA256"],
+    )
+    depends = ", ".join(filter(None, map(record.get, ("Pre-Depends", "Depends"))))
+    return Candidate(deb, url, depends, record.get("Provides", ""))
+
+
+def _configure(
+    folder: Path, sources: Sequence[apt_sources.AptSource], kind: str, allow_sha1: bool
+) -> None:
+    keys = {name: key for source in sources for name, key in source.keys.items()}
+    files: dict[str, str | bytes] = {
+        "apt.conf": apt_sources.host_configuration(),
         "etc/apt/preferences": apt_sources.PREFERENCES,
-        "etc/apt/sources.list.d/all.sources": sources,
+        "etc/apt/sources.list.d/all.sources": "\n".join(source.stanza(kind) for source in sources),
+        f"{_KEYS}/all.gpg": b"".join(keys.values()),
         "status": "",
     }
+    if allow_sha1:
+        files[_POLICY] = apt_sources.SEQUOIA_POLICY
     for name in _FOLDERS:
-        (index.folder / name).mkdir(parents=True, exist_ok=True)
-    index.folder.chmod(0o700)  # a mirror's or a proxy's address may hold a password
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # a mirror's or a proxy's address may hold a password
     for name, content in files.items():
-        write_atomically(index.folder / name, content)
+        write_atomically(folder / name, content)
+
+
+def _update(index: AptIndex, spec: RootSpec, address_setting: str) -> None:
+    key_settings = "ROCFORGE_ARCHIVE_KEY" + (" or ROCFORGE_AMD_KEY" if spec.repositories else "")
     index.run(
         "apt-get",
         "update",
         failure=f"Could not read the package lists of {spec.suite}",
         next_step=(
-            f"A mirror is set with ROCFORGE_{spec.distribution.upper()}_MIRROR. A missing key "
-            f"means that {host_tools.KEYRINGS[spec.distribution].package} is too old"
-            f"{', or that ROCFORGE_AMD_KEY is wrong' if spec.repositories else ''}."
+            f"Another address is set with {address_setting}. If a key is missing, upgrade "
+            f"rocforge, or name a key that you trust with {key_settings}."
         ),
     )

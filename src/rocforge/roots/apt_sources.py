@@ -1,32 +1,27 @@
 """The configuration of a private apt: where packages come from, and whose signature counts."""
 
-import base64
 import re
-import tempfile
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
-from rocforge.errors import InputError
-from rocforge.roots.spec import RootSpec
-from rocforge.settings import Settings
-from rocforge.system.process import Log, redact
+from rocforge.roots.mirrors import MAIN, SECURITY, Mirrors, checked_url, is_snapshot
+from rocforge.roots.openpgp import read_keys
+from rocforge.roots.spec import Repository, RootSpec
 
-# mmdebstrap takes a suite that it has never heard of for Debian's, so it is asked about one
-# that all of its versions know.
-_KNOWN_UBUNTU_SUITE = "focal"
 _COMPONENTS = {"debian": ("main",), "ubuntu": ("main", "universe")}
-_ARMOUR = re.compile(r"-----BEGIN PGP PUBLIC KEY BLOCK-----.*?-----END [A-Z ]+-----", re.DOTALL)
 # How to reach a server carries over from the host. What to fetch and whom to trust does not.
 _HOST_SETTING = re.compile(
     r"Acquire::(https?::|Check-Valid-Until|Check-Date|Max-FutureTime|M(in|ax)-ValidTime"
     r"|Retries|ForceIPv[46]|Queue-Mode|By-Hash|Connect::|EnableSrvRecords)",
     re.IGNORECASE,
 )
+# Run by root, apt would hand its work to the user _apt, who cannot enter the cache.
 _DEFAULTS = """\
 APT::Architecture "amd64";
 APT::Architectures "amd64";
 APT::Install-Recommends "false";
+APT::Sandbox::User "root";
 APT::Update::Error-Mode "any";
 Acquire::Languages "none";
 Acquire::Retries "3";
@@ -35,73 +30,79 @@ Dir::Etc::main "/dev/null";
 Dir::Etc::parts "/dev/null";
 pkgCacheGen::ForceEssential ",";
 """
-# Lowering the distribution, rather than raising a host, works when one server mirrors both.
-PREFERENCES = "\n".join(
-    f"Package: *\nPin: release o={origin}\nPin-Priority: 400\n" for origin in ("Debian", "Ubuntu")
+_ROCM_PACKAGES = (
+    "hip* libamd* libcomposable* libhip* libhsa* libmiopen* liboam* librccl* libroc* roc*"
 )
+# The first record that matches a version decides. Lowering the distribution, rather than raising
+# another repository's host, works even when one server mirrors both.
+PREFERENCES = "\n".join(
+    f"Package: {packages}\nPin: release {release}\nPin-Priority: {priority}\n"
+    for packages, release, priority in (
+        (_ROCM_PACKAGES, "a=experimental", 600),
+        ("*", "a=experimental", 1),
+        ("*", "o=Debian", 400),
+        ("*", "o=Ubuntu", 400),
+    )
+)
+SEQUOIA_POLICY = '[hash_algorithms]\nsha1.second_preimage_resistance = "always"\n'
+"""For apt 3, which rejects AMD's key because the key's signature on itself uses SHA-1.
+
+A package list that is signed with SHA-1 stays rejected, as that needs collision resistance.
+"""
 
 
-def mirror_of(spec: RootSpec, settings: Settings) -> str | None:
-    return settings.debian_mirror if spec.distribution == "debian" else settings.ubuntu_mirror
+@dataclass(frozen=True)
+class AptSource:
+    """One suite of one repository, and the keys, by fingerprint, that may sign it."""
+
+    url: str
+    suite: str
+    components: tuple[str, ...]
+    keys: Mapping[str, bytes]
+
+    def stanza(self, kind: str) -> str:
+        """Return its entry in a .sources file, where `kind` is deb or deb-src.
+
+        Every version of apt takes fingerprints in Signed-By. Only recent ones take a whole key.
+        """
+        expiry = "Check-Valid-Until: no\n" if is_snapshot(self.url) else ""
+        return (
+            f"Types: {kind}\nURIs: {self.url}\nSuites: {self.suite}\n"
+            f"Components: {' '.join(self.components)}\nSigned-By: {','.join(self.keys)}\n{expiry}"
+        )
+
+
+def host_configuration() -> str:
+    dump = subprocess.run(["apt-config", "dump"], capture_output=True, text=True, check=False)
+    return configuration(dump.stdout.splitlines())
 
 
 def configuration(host_dump: Iterable[str]) -> str:
-    """An apt.conf, given the lines of the host's `apt-config dump`."""
+    """Return an apt.conf, given the lines of the host's `apt-config dump`."""
     return _DEFAULTS + "".join(f"{line}\n" for line in host_dump if _HOST_SETTING.match(line))
 
 
-def sources(spec: RootSpec, kind: str, keyring: Path, settings: Settings, log: Log) -> str:
-    """A .sources file for `spec`, where `kind` is deb or deb-src."""
+def sources(
+    spec: RootSpec, mirrors: Mirrors, keys: Mapping[str, bytes], snapshots: Mapping[str, str]
+) -> Iterator[AptSource]:
+    """Yield the repositories of `spec`: as they are now or, given `snapshots`, as they were."""
     components = _COMPONENTS[spec.distribution]
-    stanzas = [
-        _stanza(kind, url, suite, components, keyring)
-        for url, suite in _distribution_suites(spec, settings, log)
-    ]
+    with_updates = SECURITY in snapshots if snapshots else not mirrors.chosen
+    for archive, suite in _suites(spec.suite, with_updates):
+        past = mirrors.snapshot(archive, snapshots[archive]) if snapshots else None
+        yield AptSource(past or mirrors.live(archive), suite, components, keys)
     for extra in spec.repositories:
-        stanzas.append(_stanza(kind, extra.url, extra.suite, extra.components, extra.key))
-    return "\n".join(stanzas)
+        yield AptSource(checked_url(extra.url), extra.suite, extra.components, _keys_of(extra))
 
 
-def armoured(key: Path) -> str:
-    content = key.read_bytes()
-    if blocks := _ARMOUR.findall(content.decode("ascii", "replace")):
-        return "\n".join(line.strip() for block in blocks for line in block.splitlines())
-    if content[:1] not in (b"\x98", b"\x99", b"\x9a", b"\xc6"):  # the headers of a key packet
-        raise InputError(
-            f"{key} is not an OpenPGP public key.", "Give the key that signs the repository."
-        )
-    lines = textwrap.wrap(base64.b64encode(content).decode(), 64)
-    return "\n".join(
-        ["-----BEGIN PGP PUBLIC KEY BLOCK-----", "", *lines, "-----END PGP PUBLIC KEY BLOCK-----"]
-    )
+def _suites(suite: str, with_updates: bool) -> list[tuple[str, str]]:
+    if suite == "experimental":
+        return [(MAIN, "sid"), (MAIN, suite)]
+    if suite in ("sid", "unstable") or not with_updates:
+        return [(MAIN, suite)]
+    return [(MAIN, suite), (MAIN, f"{suite}-updates"), (SECURITY, f"{suite}-security")]
 
 
-def _stanza(kind: str, url: str, suite: str, components: Sequence[str], key: Path) -> str:
-    if not re.fullmatch(r"[a-z0-9+]+:/[^\r\n]+", url):
-        raise InputError(
-            f"{redact(url)!r} is not the URL of an apt repository.",
-            "Write it like https://mirror.example/path.",
-        )
-    signer = str(key)
-    if not re.fullmatch(r"/usr/[\w./-]+", signer):
-        # The key itself. apt splits a path at a space, and its own user cannot read a home folder.
-        signer = "".join(f"\n {line or '.'}" for line in armoured(key).splitlines())
-    return (
-        f"Types: {kind}\nURIs: {url.replace(' ', '%20')}\nSuites: {suite}\n"
-        f"Components: {' '.join(components)}\nSigned-By: {signer}\n"
-    )
-
-
-def _distribution_suites(spec: RootSpec, settings: Settings, log: Log) -> Iterator[tuple[str, str]]:
-    """The URL and name of the suite and, on the default mirror, of its updates."""
-    if mirror := mirror_of(spec, settings):
-        yield mirror, spec.suite
-        return
-    asked = _KNOWN_UBUNTU_SUITE if spec.distribution == "ubuntu" else spec.suite
-    with tempfile.TemporaryDirectory(prefix="rocforge-") as folder:
-        options = ["--mode=chrootless", "--variant=extract"]
-        options += [f"--skip={step}" for step in ("check/chrootless", "update", "cleanup")]
-        log.run(["mmdebstrap", *options, asked, folder], failure="mmdebstrap failed")
-        listing = Path(folder, "etc/apt/sources.list").read_text()
-    for url, suite in re.findall(r"^deb (?:\[.*?\] )?(\S+) (\S+)", listing, re.MULTILINE):
-        yield url, suite.replace(asked, spec.suite)
+def _keys_of(repository: Repository) -> dict[str, bytes]:
+    keys = read_keys(repository.key)
+    return {name: keys.get(name, b"") for name in repository.fingerprints or keys}

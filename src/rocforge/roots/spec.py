@@ -11,6 +11,12 @@ from rocforge.files import sha256_of
 _NAME = re.compile(r"[a-z0-9][a-z0-9.+-]*")
 _PACKAGE = re.compile(rf"{_NAME.pattern}(=[\w.+~:*-]+)?", re.ASCII)
 
+BASE_PACKAGES = (
+    *("base-files", "bash", "coreutils", "dash", "debianutils", "diffutils", "findutils"),
+    *("grep", "gzip", "libc-bin", "mawk", "sed", "tar"),
+)
+"""Every root has these, because Debian's packages use them without depending on them."""
+
 
 @dataclass(frozen=True)
 class Repository:
@@ -21,10 +27,12 @@ class Repository:
     components: tuple[str, ...]
     key: Path
     """The OpenPGP public key that must have signed it, armoured or not."""
+    fingerprints: tuple[str, ...] = ()
+    """The keys in that file that count. By default all of them do."""
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """What tells it from other repositories, and not from its own mirrors.
+        """Values that differ between repositories, but not between mirrors of one.
 
         AMD serves every release under one key and suite, and they differ only in the URL's end:
         `apt/5.4.2`, or `5.4.2/ubuntu`.
@@ -37,6 +45,7 @@ class Repository:
 class RootSpec:
     distribution: Literal["debian", "ubuntu"]
     suite: str
+    """Debian's `experimental` stands for sid with the ROCm packages of experimental."""
     packages: tuple[str, ...]
     """Each is NAME or NAME=VERSION."""
     repositories: tuple[Repository, ...] = ()
@@ -47,3 +56,7 @@ class RootSpec:
         for package in self.packages:
             if not _PACKAGE.fullmatch(package):
                 raise InputError(f"{package!r} is not a package.", "Write NAME or NAME=VERSION.")
+
+    @property
+    def all_packages(self) -> list[str]:
+        return sorted({*BASE_PACKAGES, *self.packages})

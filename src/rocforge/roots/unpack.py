@@ -7,13 +7,17 @@ little that a compiler needs from those scripts is done here.
 import os
 import pwd
 import re
+import shutil
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from rocforge.files import write_atomically
-from rocforge.roots.sandbox import HOST_FILES, Bubblewrap
+from rocforge.roots.sandbox import HOST_FILES, Bubblewrap, resolve_in
 from rocforge.system.process import Log
 
 _MERGED = ("bin", "lib", "lib64", "sbin")
+# A package that the store adopted from another root comes without its empty folders.
+_EMPTY_FOLDERS = ("dev", "home", "proc", "root", "run", "sys", "tmp", "usr/local", "var/tmp")
 _LIB = "usr/lib/x86_64-linux-gnu"
 _INCLUDE = "usr/include/x86_64-linux-gnu"
 # What update-alternatives would link: each link, and patterns for its target, best first.
@@ -37,9 +41,17 @@ _ALTERNATIVES = {
     },
 }
 _EXTRACT = (
-    'dpkg-deb --fsys-tarfile "$1" | tar --extract --verbose --quoting-style=literal'
-    " --keep-directory-symlink --no-same-owner --no-same-permissions"
+    'dpkg-deb --fsys-tarfile "$1" | tar --extract --blocking-factor=2048'
+    " --no-same-owner --no-same-permissions"
 )
+
+
+def extract(deb: Path, folder: Path, log: Log) -> None:
+    folder.mkdir()
+    log.run(
+        ["bash", "-o", "pipefail", "-c", f'cd "$2" && {_EXTRACT}', "-", deb, folder],
+        failure=f"Could not unpack {deb.name}",
+    )
 
 
 def prepare(root: Path) -> None:
@@ -47,26 +59,53 @@ def prepare(root: Path) -> None:
     for name in _MERGED:
         (root / "usr" / name).mkdir(parents=True)
         (root / name).symlink_to(f"usr/{name}")
+    for name in _EMPTY_FOLDERS:
+        (root / name).mkdir(parents=True)
 
 
-def extract(deb: Path, root: Path, log: Log) -> tuple[str, ...]:
-    """Unpack `deb`, and return the paths in the root of its files and links."""
-    names = log.run(
-        ["bash", "-o", "pipefail", "-c", f'cd "$2" && {_EXTRACT}', "-", deb, root],
-        failure=f"Could not unpack {deb.name}",
-    )
-    return tuple(
-        merged(PurePosixPath("/", name))
-        for name in names
-        if not name.endswith("/") and not name.startswith("tar: ")
-    )
+def link_package(package: Path, root: Path) -> tuple[str, ...]:
+    """Give `root` the files of an unpacked package, and return their paths in it.
+
+    As with dpkg, a file replaces a file, but a folder and a link to one never replace each other.
+    """
+    paths = []
+    pending = [PurePosixPath("/")]
+    while pending:
+        folder = pending.pop()
+        destination = resolve_in(root, folder)
+        destination.mkdir(parents=True, exist_ok=True)
+        with os.scandir(f"{package}{folder}") as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(folder / entry.name)
+                    continue
+                paths.append(_merged(folder / entry.name))
+                with suppress(IsADirectoryError):
+                    _replace(entry.path, f"{destination}/{entry.name}")
+    return tuple(sorted(paths))
 
 
-def merged(path: PurePosixPath) -> str:
+def share(source: str, destination: str) -> None:
+    """Hard-link a file or a symbolic link, or copy it where the file system cannot."""
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, destination, follow_symlinks=False)
+
+
+def _replace(source: str, destination: str) -> None:
+    # The old file is unlinked and never written to, because the store and other roots share it.
+    if os.path.lexists(destination):
+        Path(destination).unlink()
+    share(source, destination)
+
+
+def _merged(path: PurePosixPath) -> str:
     return re.sub(rf"^/({'|'.join(_MERGED)})/", r"/usr/\1/", str(path))
 
 
 def configure(root: Path, log: Log) -> None:
+    """Do the work of the maintainer scripts that a build relies on."""
     for name, patterns in _ALTERNATIVES.items():
         link = root / name
         targets = [path for pattern in patterns for path in sorted(link.parent.glob(pattern))]
@@ -75,10 +114,11 @@ def configure(root: Path, log: Log) -> None:
     for path in HOST_FILES:
         placeholder = root / path.relative_to("/")
         placeholder.parent.mkdir(parents=True, exist_ok=True)
-        placeholder.touch()
-    (root / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")
+        if not os.path.lexists(placeholder):
+            placeholder.touch()
+    write_atomically(root / "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
     add_account(root)
-    # Being the first command to run in the root, this also proves that one can.
+    # Being the first command to run in the root, this also shows that one can.
     ldconfig = ["/usr/sbin/ldconfig", "-X", "-i", "-C", str(root / "etc/ld.so.cache")]
     log.run(
         Bubblewrap(root).wrap(ldconfig, env={}, cwd=Path("/"), writable=[root / "etc"]),

@@ -9,11 +9,14 @@ from urllib.parse import unquote
 from rocforge.errors import InputError, MachineError
 from rocforge.files import write_atomically
 from rocforge.progress import Progress
-from rocforge.roots.apt_sources import armoured
+from rocforge.roots.openpgp import armoured
 from rocforge.roots.spec import Repository
 from rocforge.settings import Settings
 from rocforge.system import cache
 from rocforge.system.process import redact
+
+AMD_FINGERPRINT = "CA8BB4727A47B4D09B4EE8969386B48A1A693C5C"
+"""The key that signs AMD's own repositories."""
 
 _RECHECK_SECONDS = 24 * 3600
 _SET_MIRROR = "Check the network, or set ROCFORGE_AMD_REPOSITORY to a mirror."
@@ -22,7 +25,7 @@ _SET_MIRROR = "Check the network, or set ROCFORGE_AMD_REPOSITORY to a mirror."
 def amd_repositories(
     rocm: str, amdgpu: str, suite: str, amdgpu_suite: str, settings: Settings
 ) -> tuple[Repository, ...]:
-    """The repositories of one release, with versions spelt as in AMD's paths (5.3, but 5.4.2).
+    """Return one release's repositories. Versions are spelt as in AMD's paths: 5.3, but 5.4.2.
 
     It fails within seconds if they are out of reach. Once they have answered, they are asked
     again only after a day and need not answer then, so that a cached root works offline.
@@ -39,11 +42,14 @@ def amd_repositories(
         except MachineError:
             if not key.exists():
                 raise
-    return tuple(Repository(url, name, ("main",), key) for url, name in suites.items())
+    # A user who names a key or a repository vouches for it: a mirror may sign with its own key.
+    is_amds = base == Settings.amd_repository and not settings.amd_key
+    pinned = (AMD_FINGERPRINT,) if is_amds else ()
+    return tuple(Repository(url, name, ("main",), key, pinned) for url, name in suites.items())
 
 
 def _key_source(settings: Settings) -> Path | str:
-    """A file, or an http(s) URL."""
+    """Return where the signing key is: a file, or an http(s) URL."""
     source = settings.amd_key or f"{settings.amd_repository}/rocm/rocm.gpg.key"
     if "://" in source and not source.startswith("file://"):
         return source

@@ -15,6 +15,9 @@ from rocforge.system import cache
 from rocforge.system.process import Log, first_error
 
 _WITHOUT_ROOTS = "An installed ROCm needs no build root: set ROCM_PATH and use --supplier local."
+_HOST = Path("/")
+# Each forbids user namespaces when it is 0. The values allow them.
+_NAMESPACE_SYSCTLS = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 15000}
 _MANAGERS = {
     "apt-get": (("update",), ("install", "-y", "--no-install-recommends")),
     "dnf": (("install", "-y"),),
@@ -39,17 +42,9 @@ class Requirement:
 
 
 BUBBLEWRAP = Requirement("bwrap", "bubblewrap")
-APT_TOOLS = (
-    Requirement("mmdebstrap", "mmdebstrap"),
-    Requirement("apt-get", "apt"),
-    Requirement("dpkg-deb", "dpkg"),
-)
-KEYRINGS = {
-    "debian": Requirement(
-        "/usr/share/keyrings/debian-archive-keyring.gpg", "debian-archive-keyring", "debian-keyring"
-    ),
-    "ubuntu": Requirement("/usr/share/keyrings/ubuntu-archive-keyring.gpg", "ubuntu-keyring"),
-}
+MMDEBSTRAP = Requirement("mmdebstrap", "mmdebstrap")
+APT_HELPER = Requirement("/usr/lib/apt/apt-helper", "apt")
+APT_TOOLS = (Requirement("apt-get", "apt"), APT_HELPER, Requirement("dpkg-deb", "dpkg"))
 
 
 def require(requirements: Sequence[Requirement], settings: Settings, progress: Progress) -> None:
@@ -79,8 +74,37 @@ def require_namespaces(settings: Settings, progress: Progress) -> None:
         raise MachineError(
             "Build roots need user namespaces, which this machine or container does not allow "
             f"({first_error(trial.stderr.splitlines())}).",
-            _WITHOUT_ROOTS,
+            f"{_how_to_allow_namespaces()}{_WITHOUT_ROOTS}",
         )
+
+
+def _how_to_allow_namespaces() -> str:
+    """Name what forbids namespaces here, with the command that allows them, if that is known."""
+    if any((_HOST / name).exists() for name in (".dockerenv", "run/.containerenv")):
+        return "Start the container with --privileged, as in `docker run --privileged IMAGE`.\n"
+    for name, allowing in _NAMESPACE_SYSCTLS.items():
+        if _sysctl(name) == "0":
+            return (
+                f"{name} is 0. An administrator can change that with:\n"
+                f"  echo {name}={allowing} | sudo tee /etc/sysctl.d/90-user-namespaces.conf"
+                " && sudo sysctl --system\n"
+            )
+    if _sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        program = Path(shutil.which("bwrap") or "/usr/bin/bwrap").resolve()
+        profile = f'abi <abi/4.0>, profile bwrap "{program}" flags=(unconfined) {{ userns, }}'
+        return (
+            "AppArmor refuses them. An administrator can allow them for bubblewrap alone with:\n"
+            f"  echo {shlex.quote(profile)} | sudo tee /etc/apparmor.d/bwrap"
+            " && sudo apparmor_parser --replace /etc/apparmor.d/bwrap\n"
+        )
+    return ""
+
+
+def _sysctl(name: str) -> str | None:
+    try:
+        return (_HOST / "proc/sys" / name.replace(".", "/")).read_text().strip()
+    except OSError:
+        return None
 
 
 def _missing(requirements: Sequence[Requirement]) -> list[Requirement]:

@@ -1,83 +1,87 @@
-import base64
+"""The default mirrors, and whose signatures count."""
+
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from rocforge.errors import InputError, MachineError
-from rocforge.files import sha256_of
-from rocforge.roots import apt_sources
-from rocforge.roots.apt import fetch_source
-from rocforge.roots.apt_index import keyring_of
-from rocforge.roots.root import RootSpec
-from rocforge.system import host_tools
+from rocforge.errors import MachineError
+from rocforge.roots import apt_sources, keys
+from rocforge.roots.apt import available_versions
+from rocforge.roots.mirrors import Mirrors
+from rocforge.roots.openpgp import read_keys
+from rocforge.roots.spec import Repository, RootSpec
 from rocforge.system.process import Log
-from support.apt_repository import publish
+from support.debian_archive import Archive, Signer
 from support.http_server import serve
 
+pytestmark = pytest.mark.real
 
-@pytest.mark.real
+SPEC = RootSpec("debian", "tiny", ())
+UNSIGNED = r"NO_PUBKEY|Missing key|required signer|not signed"
+
+
+@pytest.fixture(scope="module")
+def stranger(signer, tmp_path_factory):
+    return Signer.create(tmp_path_factory.mktemp("stranger") / "home")
+
+
 @pytest.mark.parametrize(
-    ("distribution", "suites", "components"),
+    ("distribution", "suite", "suites"),
     [
-        ("debian", ["sid"], "main"),
-        ("ubuntu", ["noble", "noble-updates", "noble-security"], "main universe"),
+        ("debian", "experimental", ["sid", "experimental"]),
+        ("debian", "trixie", ["trixie", "trixie-updates", "trixie-security"]),
+        ("ubuntu", "noble", ["noble", "noble-updates", "noble-security"]),
     ],
 )
-def test_default_mirrors_are_mmdebstraps(fresh, progress, distribution, suites, components):
-    host_tools.require(host_tools.APT_TOOLS, fresh, progress)
-    spec = RootSpec(distribution, suites[0], ())
-    keyring = Path(host_tools.KEYRINGS[distribution].provides)
-    text = apt_sources.sources(spec, "deb", keyring, fresh, Log.start("sources", fresh))
-    assert re.findall("Suites: (.*)", text) == suites
-    assert set(re.findall("Components: (.*)", text)) == {components}
-    assert all(distribution in value for value in re.findall("(?:URIs|Signed-By): (.*)", text))
+def test_default_mirrors_are_mmdebstraps(fresh, progress, distribution, suite, suites):
+    mirrors = Mirrors(distribution, fresh, Log.start("sources", fresh), progress)
+    sources = list(apt_sources.sources(RootSpec(distribution, suite, ()), mirrors, {}, {}))
+    assert [source.suite for source in sources] == suites
+    assert all(distribution in source.url for source in sources)
+    assert all(("security" in s.url) == ("security" in s.suite) for s in sources)
 
 
-@pytest.mark.real
-def test_ubuntus_keyring_is_there_whatever_the_host(settings, progress):
-    keyring = keyring_of("ubuntu", Log.start("keyring", settings), settings, progress)
-    assert b"Ubuntu Archive Automatic Signing Key" in keyring.read_bytes()
-    assert apt_sources.armoured(keyring)
+@pytest.mark.parametrize("distribution", ["debian", "ubuntu"])
+def test_a_host_with_other_keys_still_gets_the_pinned_ones(
+    settings, progress, stranger, tmp_path, monkeypatch, distribution
+):
+    keyring = keys.KEYRINGS[distribution]
+    (tmp_path / keyring.file).parent.mkdir(parents=True)
+    (tmp_path / keyring.file).write_bytes(stranger.key.read_bytes())
+    monkeypatch.setattr(keys, "_HOST", tmp_path)
+    found = keys.archive_keys(distribution, settings, Log.start("keyring", settings), progress)
+    assert tuple(found) == keyring.fingerprints
 
 
-def test_the_hosts_network_settings_carry_over_but_not_its_trust():
-    kept = ['Acquire::http::Proxy "http://127.0.0.1:1";', 'Acquire::Check-Valid-Until "false";']
-    dropped = ['Acquire::AllowInsecureRepositories "1";', 'APT::Get::AllowUnauthenticated "1";']
-    lines = apt_sources.configuration(kept + dropped).splitlines()
-    assert [line for line in kept + dropped if line in lines] == kept
-
-
-def test_a_key_may_be_binary_or_have_crlf(tmp_path):
-    key, packet = tmp_path / "key", b"\x99" + bytes(range(100))
-    key.write_bytes(packet)
-    armoured = apt_sources.armoured(key)
-    assert base64.b64decode("".join(armoured.splitlines()[1:-1])) == packet
-    key.write_text(f"A preamble\n{armoured}\n", newline="\r\n")
-    assert apt_sources.armoured(key) == armoured
-    key.write_text("<html>Please log in</html>")
-    with pytest.raises(InputError, match="not an OpenPGP public key"):
-        apt_sources.armoured(key)
-
-
-@pytest.mark.real
-def test_a_source_file_is_found_through_apt_then_cached(fresh, tmp_path, progress, monkeypatch):
-    (mirror := tmp_path / "mirror").mkdir()
-    (tarball := mirror / "tool_1+ds.orig.tar.xz").write_text("source")
-    sha256 = sha256_of(tarball)
-    (mirror / "Sources").write_text(
-        "Package: tool\nBinary: tool\nVersion: 1+ds-1\nDirectory: .\n"
-        f"Checksums-Sha256:\n {sha256} 6 {tarball.name}\n"
+def test_fingerprints_are_gpgs(signer, stranger, tmp_path):
+    (both := tmp_path / "both.asc").write_text(
+        signer.gpg("--armor", "--comment", "a comment", "--export")
+        + stranger.gpg("--armor", "--export")
     )
-    publish([mirror], "tiny", key := tmp_path / "key.asc", fresh)
-    monkeypatch.setitem(host_tools.KEYRINGS, "debian", host_tools.Requirement(str(key), "keyring"))
-    with serve(mirror) as server:
-        tiny = replace(fresh, debian_mirror=server.url)
-        with pytest.raises(MachineError, match=r"has no \*\.zip, only tool_1"):
-            fetch_source("tiny", "tool", "*.zip", sha256, tiny, progress)
-        file = fetch_source("tiny", "tool", "*.orig.tar.xz", sha256, tiny, progress)
-    assert (file.name, file.read_text()) == (tarball.name, "source")
+    listing = signer.gpg("--with-colons", "--show-keys", both)
+    fingerprints = re.findall(r"^fpr:+(\w+)", listing, re.MULTILINE)
+    assert read_keys(both) == {
+        fingerprints[0]: signer.key.read_bytes(),
+        fingerprints[1]: stranger.key.read_bytes(),
+    }
 
-    monkeypatch.setenv("PATH", "")
-    assert fetch_source("tiny", "tool", "*.orig.tar.xz", sha256, tiny, progress) == file
+
+def test_each_repository_counts_only_with_its_own_key(tiny, signer, stranger, tmp_path):
+    archive = Archive(tmp_path / "extra")
+    archive.add("extra", "1")
+    archive.publish("tiny", stranger)
+    (both := tmp_path / "both.gpg").write_bytes(signer.key.read_bytes() + stranger.key.read_bytes())
+
+    def ask(repository, settings=tiny):
+        return available_versions(replace(SPEC, repositories=(repository,)), ["extra"], settings)
+
+    with serve(archive.folder) as extra:
+        right = Repository(extra.url, "tiny", ("main",), stranger.key)
+        assert ask(right) == {"extra": "1"}
+        with pytest.raises(MachineError, match=UNSIGNED):
+            ask(replace(right, key=signer.key))
+        with pytest.raises(MachineError, match=UNSIGNED):  # the file has the key; the pin does not
+            ask(replace(right, key=both, fingerprints=tuple(read_keys(signer.key))))
+        with pytest.raises(MachineError, match=UNSIGNED):  # nor may that key stand in for Debian's
+            ask(right, replace(tiny, debian_mirror=archive.folder.as_uri()))

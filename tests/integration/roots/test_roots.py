@@ -1,65 +1,37 @@
-"""Roots made by the real apt, from a three-package distribution on loopback."""
+"""Roots without a lock, made by the real apt, and the store that they share."""
 
 import base64
+import json
+import os
 import shutil
 from dataclasses import replace
 
 import pytest
 
-from rocforge.errors import InputError, MachineError
+from rocforge.errors import MachineError
 from rocforge.files import sha256_of
-from rocforge.roots import root as roots
+from rocforge.roots import store
 from rocforge.roots.apt import available_versions
 from rocforge.roots.root import RootSpec, cached_root, ensure_root
-from rocforge.system import host_tools
-from support.apt_repository import make_deb, publish
+from support.debian_archive import Archive
 from support.http_server import serve, unreachable
-from support.standin_compiler import compiler_root, host_path
 
 pytestmark = pytest.mark.real
 
 SPEC = RootSpec("debian", "tiny", ("tool",))
+SECOND = RootSpec("debian", "tiny", ("second",))
 
 
-@pytest.fixture(scope="module")
-def mirror(settings, tmp_path_factory):
-    work, mirror = tmp_path_factory.mktemp("work"), tmp_path_factory.mktemp("mirror")
-    for name in ("base/sbin/ldconfig", "tool/bin/mawk", "tool/usr/share/doc/tool/copyright"):
-        (work / name).parent.mkdir(parents=True)
-        (work / name).touch()
-    shutil.copy(host_path(compiler_root(settings), "/sbin/ldconfig"), work / "base/sbin")
-    (work / "tool/bin/a link").symlink_to("/sbin/ldconfig")
-    make_deb(work / "base", mirror, "base", "1")
-    make_deb(work / "tool", mirror, "tool", "1:2.0~rc1")
-    make_deb(work / "broken", mirror, "broken", "1", depends="absent")
-    publish([mirror], "tiny", mirror / "key.asc", settings)
-    return mirror
-
-
-@pytest.fixture
-def server(mirror, monkeypatch):
-    monkeypatch.setattr(roots, "BASE_PACKAGES", ("base",))
-    monkeypatch.setitem(
-        host_tools.KEYRINGS, "debian", host_tools.Requirement(str(mirror / "key.asc"), "k")
-    )
-    with serve(mirror) as server:
-        yield server
-
-
-@pytest.fixture
-def tiny(fresh, server):
-    return replace(fresh, debian_mirror=server.url)
-
-
-def test_a_root_records_what_it_is_made_of(tiny, mirror, progress):
+def test_a_root_records_what_it_is_made_of(tiny, site, progress):
     assert cached_root(SPEC, tiny) is None
-    assert available_versions(SPEC, ["tool", "absent"], tiny) == {"tool": "1:2.0~rc1"}
+    assert available_versions(SPEC, ["tool", "absent"], tiny) == {"tool": "1:1.0~rc1"}
     root = ensure_root(SPEC, tiny, progress)
 
-    tool = root.packages["tool"]
-    assert tool.version == "1:2.0~rc1"
-    assert tool.sha256 == sha256_of(mirror / "pool/main/tool_2.0~rc1_amd64.deb")
-    assert set(tool.files) == {"/usr/bin/mawk", "/usr/bin/a link", "/usr/share/doc/tool/copyright"}
+    tool, library = root.packages["tool"], root.packages["library"]
+    assert (tool.version, tool.source, tool.source_version) == ("1:1.0~rc1", "tool", "1:1.0~rc1")
+    assert (library.version, library.source, library.source_version) == ("1+b1", "project", "1")
+    assert tool.sha256 == sha256_of(site / "then/pool/main/tool_1.0~rc1_amd64.deb")
+    assert set(tool.files) == {"/usr/bin/mawk", "/usr/bin/a link", "/usr/share/tool"}
     assert root.owner("/bin/awk") == root.owner("/bin/a link") == tool
     assert root.owner("/usr/sbin/ldconfig").name == "base"
     assert root.owner("/etc/passwd") is None
@@ -69,43 +41,94 @@ def test_a_root_records_what_it_is_made_of(tiny, mirror, progress):
         assert ensure_root(SPEC, replace(tiny, debian_mirror=url), progress) == root
 
 
-def test_an_interrupted_root_fetches_nothing_twice(tiny, server, progress):
+def test_a_second_root_costs_only_what_it_adds(tiny, fetched, progress):
+    first = ensure_root(SPEC, tiny, progress)
+    fetched()
+    second = ensure_root(SECOND, tiny, progress)
+    assert fetched() == ["/then/pool/main/second_1_amd64.deb"]
+    assert (first.path / "sbin/ldconfig").samefile(second.path / "sbin/ldconfig")
+    assert not (first.path / "usr/share/second").exists()
+    # A root has its own version of this file, and must not have written it into the store.
+    [stored] = tiny.cache.glob("debs/*/files/etc/nsswitch.conf")
+    assert stored.read_text() == "base's own"
+
+
+def test_a_root_of_the_first_release_works_and_lends_its_files(tiny, fetched, progress):
+    made = ensure_root(SPEC, tiny, progress).path.parent
+    assert made.name == "tiny-e2cf39ee6f4e81a9"  # the name that rocforge 0.1 gave it
+    document = json.loads((made / "packages.json").read_text())
+    assert set(document["packages"][0]) == {"name", "version", "sha256", "files"}
+    del document["sources"]
+    (made / "packages.json").write_text(json.dumps(document))
+    shutil.rmtree(tiny.cache / "debs")
+    (made / "root/usr/share/library/version").unlink()  # so this package must be fetched again
+    fetched()
+
+    old = cached_root(SPEC, tiny)
+    assert (old.packages["tool"].version, old.packages["tool"].source) == ("1:1.0~rc1", None)
+    new = ensure_root(SECOND, tiny, progress)
+    assert [path.split("/")[-1].split("_")[0] for path in fetched()] == ["library", "second"]
+    assert (old.path / "bin/mawk").samefile(new.path / "bin/mawk")
+    assert new.packages["tool"].files == old.packages["tool"].files
+
+
+def test_files_are_copied_where_there_are_no_hard_links(tiny, progress, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    root = ensure_root(SPEC, tiny, progress)
+    assert (root.path / "usr/share/tool").read_text() == "tool"
+    assert str((root.path / "bin/a link").readlink()) == "/sbin/ldconfig"
+
+
+def test_an_interrupted_root_fetches_nothing_twice(tiny, server, fetched, progress):
     server.blocked = "tool_"
     with pytest.raises(MachineError, match=r"(?s)403.*logs/root-tiny"):
         ensure_root(SPEC, tiny, progress)
     assert cached_root(SPEC, tiny) is None
     server.blocked = None
-    assert set(ensure_root(SPEC, tiny, progress).packages) == {"base", "tool"}
-    assert sum("base_" in path for path, _ in server.requests) == 1
+    assert set(ensure_root(SPEC, tiny, progress).packages) == {"base", "library", "tool"}
+    assert sum("base_" in path for path in fetched()) == 1
 
 
-def test_failures_come_before_any_package_is_fetched(tiny, server, progress, monkeypatch):
+def test_failures_come_before_any_package_is_fetched(tiny, fetched, progress, monkeypatch):
     with pytest.raises(MachineError, match="Unable to locate package nonesuch"):
         ensure_root(replace(SPEC, packages=("nonesuch",)), tiny, progress)
     with pytest.raises(MachineError, match="broken : Depends: absent"):
         ensure_root(replace(SPEC, packages=("broken",)), tiny, progress)
-    monkeypatch.setattr(roots, "_SPARE_BYTES", 10**18)
+    monkeypatch.setattr(store, "_SPARE_BYTES", 10**18)
     with pytest.raises(MachineError, match="GB is free"):
         ensure_root(SPEC, tiny, progress)
-    assert not any(path.endswith(".deb") for path, _ in server.requests)
+    assert fetched() == []
 
 
-def test_a_repository_signed_with_another_key_is_refused(tiny, settings, tmp_path, progress):
-    make_deb(tmp_path / "work", tmp_path / "extra", "extra", "1")
-    publish([tmp_path / "extra"], "tiny", tmp_path / "right.asc", settings)
-    publish([], "tiny", tmp_path / "wrong.asc", settings)
-    body = (tmp_path / "right.asc").read_text().partition("\n\n")[2].partition("\n=")[0]
-    (tmp_path / "right.gpg").write_bytes(base64.b64decode(body))  # a binary key serves as well
-    with serve(tmp_path / "extra") as extra:
-        right = roots.Repository(extra.url, "tiny", ("main",), tmp_path / "right.gpg")
-        assert available_versions(replace(SPEC, repositories=(right,)), ["extra"], tiny)
-        wrong = replace(right, key=tmp_path / "wrong.asc")
-        with pytest.raises(MachineError, match=r"NO_PUBKEY|Missing key"):
-            ensure_root(RootSpec("debian", "tiny", ("extra",), (wrong,)), tiny, progress)
-    assert not any(path.endswith(".deb") for path, _ in extra.requests)
+def test_a_mirror_may_be_a_folder(tiny, site, progress):
+    local = replace(tiny, debian_mirror=(site / "then").as_uri())
+    assert ensure_root(SPEC, local, progress).packages["tool"].version == "1:1.0~rc1"
+    assert (site / "then/pool/main/base_1_amd64.deb").exists()
 
 
-@pytest.mark.parametrize(("suite", "package"), [("../x", "a"), ("sid", "-oX=y"), ("sid", "a b")])
-def test_names_cannot_be_paths_or_options(suite, package):
-    with pytest.raises(InputError):
-        RootSpec("debian", suite, (package,))
+def test_a_mirrors_password_reaches_it_but_no_command_line(tiny, server, progress):
+    mirror = tiny.debian_mirror.replace("://", "://me:se%40cret@")
+    root = ensure_root(SPEC, replace(tiny, debian_mirror=mirror), progress)
+    sent = {headers["Authorization"] for path, headers in server.requests if path.endswith(".deb")}
+    assert sent == {f"Basic {base64.b64encode(b'me:se@cret').decode()}"}
+    log = (tiny.cache / f"logs/root-{root.path.parent.name}.log").read_text()
+    [command] = [line for line in log.splitlines() if "download-file" in line]
+    assert "@127" not in command
+
+
+def test_experimental_gives_rocm_alone(tiny, signer, tmp_path):
+    archive = Archive(tmp_path / "mirror")
+    for suite, version, extra in (("sid", "1", ""), ("experimental", "2", "NotAutomatic: yes\n")):
+        for name in ("librocblas-dev", "hipcc", "libc6"):
+            archive.add(name, version)
+        archive.publish(suite, signer, extra=extra)
+    with serve(archive.folder) as mirror:
+        versions = available_versions(
+            RootSpec("debian", "experimental", ()),
+            ["librocblas-dev", "hipcc", "libc6"],
+            replace(tiny, debian_mirror=mirror.url),
+        )
+    assert versions == {"librocblas-dev": "2", "hipcc": "2", "libc6": "1"}
