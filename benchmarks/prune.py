@@ -1,9 +1,11 @@
-"""Time and memory of `rocforge prune`, proofs included, and how close the result is to ideal.
+"""Time and memory of `rocforge prune`, verification included, and how close its result is to ideal.
 
     python benchmarks/prune.py [--arch LIST] LIBRARY...
 
 The ideal size is the library's host code (all but .hip_fatbin) plus the kept code objects.
-Debian's librocsolver.so of ROCm 6.4 is the 2 GB case.
+Debian's librocsolver.so of ROCm 6.4 is the 2 GB case, and that of 7.2 is the largest with
+compressed bundles. For those, "plain zstd" is the time that one thread of the same zstd takes to
+decompress every bundle and compress the kept code at level 3. It hashes and writes nothing.
 """
 
 import argparse
@@ -12,13 +14,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
+import zstandard
+
+from rocforge.catalog.targets import GpuTarget, parse_targets
 from rocforge.cli.output import print_table
 from rocforge.elf.bundles import FATBIN, read_bundles
+from rocforge.elf.compression import ZSTD
 from rocforge.elf.image import open_image
+from rocforge.elf.offload import in_stored_order
+from rocforge.elf.span import CHUNK
 
 HEADER = ("library", "MB", "pruned MB", "over ideal", "seconds", "CPU seconds", "memory MB")
+BESIDE_ZSTD = ("plain zstd seconds", "its CPU seconds", "ratio")
 
 
 def ideal_size(original: Path, pruned: Path) -> int:
@@ -30,6 +40,28 @@ def ideal_size(original: Path, pruned: Path) -> int:
     )
 
 
+def plain_zstd(library: Path, gpus: Sequence[GpuTarget]) -> tuple[float, float]:
+    """Return the seconds by the clock, and those of CPU time."""
+    bundles = [b for b in read_bundles(library) if b.envelope and b.envelope.method == ZSTD]
+    started, cpu_started = time.perf_counter(), time.process_time()
+    decompressor, compressor = zstandard.ZstdDecompressor(), zstandard.ZstdCompressor(3)
+    with library.open("rb") as file:
+        for bundle in bundles:
+            file.seek(bundle.offset + bundle.envelope.header_size)
+            content = decompressor.stream_reader(file, closefd=False)
+            output = compressor.compressobj()
+            for entry in in_stored_order(bundle.entries):
+                if entry.target and any(entry.target.may_run_on(gpu) for gpu in gpus):
+                    content.seek(entry.offset)
+                    for start in range(0, entry.size, CHUNK):
+                        output.compress(content.read(min(CHUNK, entry.size - start)))
+            content.seek(bundle.envelope.content_size)
+            output.flush()
+    if not bundles:
+        return 0, 0
+    return time.perf_counter() - started, time.process_time() - cpu_started
+
+
 def measure(library: Path, arch: str, output: Path) -> list[str]:
     command = [sys.executable, "-m", "rocforge", "prune", library, "--arch", arch, "-o", output]
     started = time.perf_counter()
@@ -39,6 +71,7 @@ def measure(library: Path, arch: str, output: Path) -> list[str]:
     if status:
         sys.exit(f"Pruning {library} failed.")
     size = output.stat().st_size
+    zstd, zstd_cpu = plain_zstd(library, parse_targets(arch))
     return [
         library.name,
         f"{library.stat().st_size / 1e6:.0f}",
@@ -47,6 +80,7 @@ def measure(library: Path, arch: str, output: Path) -> list[str]:
         f"{seconds:.1f}",
         f"{usage.ru_utime + usage.ru_stime:.1f}",
         f"{usage.ru_maxrss * 1024 / 1e6:.0f}",
+        *((f"{zstd:.1f}", f"{zstd_cpu:.1f}", f"{seconds / zstd:.2f}") if zstd else "---"),
     ]
 
 
@@ -57,7 +91,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "pruned.so")
-        print_table(HEADER, [measure(path, arguments.arch, output) for path in arguments.libraries])
+        rows = [measure(path, arguments.arch, output) for path in arguments.libraries]
+    print_table((*HEADER, *BESIDE_ZSTD), rows)
 
 
 if __name__ == "__main__":

@@ -5,17 +5,21 @@ may change. The segment that holds it is therefore split around the gap: the fil
 the address space keeps a hole.
 """
 
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import gcd
+from pathlib import Path
 from typing import BinaryIO
 
 from rocforge.elf import headers as h
 from rocforge.elf.fatbin import KEEP_WHOLE, Fatbin
 from rocforge.elf.headers import Section, Segment
 from rocforge.elf.offload import Bundle, Entry
+from rocforge.elf.parallel import run_within_budget
 from rocforge.elf.pointers import WORD
-from rocforge.elf.rebundle import write_bundle
+from rocforge.elf.rebundle import Digests, memory_to_write, write_bundle
 from rocforge.elf.segments import write_segments
 
 Choice = Callable[[Bundle], Sequence[Entry]]
@@ -37,10 +41,12 @@ class _Cut:
         return offset - self.removed if offset >= self.end else offset
 
 
-def write_compacted(fatbin: Fatbin, choose: Choice, output: BinaryIO) -> None:
+def write_compacted(fatbin: Fatbin, choose: Choice, output: BinaryIO) -> list[Digests]:
+    """Return, for each bundle, the digests of the code that was chosen from it."""
     image, section = fatbin.image, fatbin.section
     output.writelines(image.file.part(0, section.offset, "the host code").chunks())
-    places = _write_bundles(fatbin, choose, output)
+    with tempfile.TemporaryDirectory(dir=Path(output.name).parent, prefix=".") as scratch:
+        places, digests = _write_bundles(fatbin, choose, output, Path(scratch))
     cut = _plan_cut(fatbin, new_size=output.tell() - section.offset)
     output.truncate(output.seek(cut.moved(cut.end)))
     output.writelines(image.file.after(cut.end, "the host code").chunks())
@@ -53,19 +59,37 @@ def write_compacted(fatbin: Fatbin, choose: Choice, output: BinaryIO) -> None:
         sections_offset=cut.moved(image.header.sections_offset),
     )
     write_segments(output, image, header, list(_mended_segments(fatbin, cut)))
+    return [digests[address] for address in fatbin.bundles]
 
 
-def _write_bundles(fatbin: Fatbin, choose: Choice, output: BinaryIO) -> dict[int, range]:
-    """Returns the addresses that each bundle now takes, by its old address."""
+def _write_bundles(
+    fatbin: Fatbin, choose: Choice, output: BinaryIO, scratch: Path
+) -> tuple[dict[int, range], dict[int, Digests]]:
+    """Return the addresses that each bundle now takes, and its digests, by its old address."""
+    file, bundles = fatbin.image.file, fatbin.bundles
+
+    # A compressed bundle's new size is not known beforehand, so each gets a file of its own.
+    def recompress(address: int) -> Digests:
+        with (scratch / str(address)).open("wb") as piece:
+            return write_bundle(file, bundles[address], choose(bundles[address]), piece)
+
+    compressed = {address: bundle for address, bundle in bundles.items() if bundle.envelope}
+    memory = {address: memory_to_write(each, choose(each)) for address, each in compressed.items()}
+    digests = run_within_budget(recompress, memory)
+
     to_address = fatbin.section.address - fatbin.section.offset
-    alignment = gcd(h.PAGE, *fatbin.bundles)
+    alignment = gcd(h.PAGE, *bundles)
     places = {}
-    for address, bundle in fatbin.bundles.items():
+    for address, bundle in bundles.items():
         output.write(bytes(-(output.tell() + to_address) % alignment))
         start = output.tell() + to_address
-        write_bundle(fatbin.image.file, bundle, choose(bundle), output)
+        if address in compressed:
+            with (scratch / str(address)).open("rb") as piece:
+                shutil.copyfileobj(piece, output)
+        else:
+            digests[address] = write_bundle(file, bundle, choose(bundle), output)
         places[address] = range(start, output.tell() + to_address)
-    return places
+    return places, digests
 
 
 def _plan_cut(fatbin: Fatbin, new_size: int) -> _Cut:

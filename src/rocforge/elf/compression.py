@@ -2,7 +2,9 @@
 
 import hashlib
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from struct import Struct
 from typing import BinaryIO
@@ -23,6 +25,9 @@ _PREFIX = Struct("<4sHH")
 _FIELDS = {1: Struct("<I8s"), 2: Struct("<II8s"), 3: Struct("<QQ8s")}
 _WHAT = "a compressed offload bundle"
 _SMALL_READ = 1 << 14
+_USUAL_WINDOW, _OUR_WINDOW_LOG = 128 << 20, 26
+_BUFFERS = 4 << 20
+_LONGEST_BACKLOG = 4
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,19 @@ def decompress(envelope: Envelope, stored: Span, step: int = CHUNK) -> Iterator[
     """The content, `step` bytes at most at a time. Reading to the end checks size and checksum."""
     payload = _Cursor(stored.after(envelope.header_size, _WHAT))
     digest, size = hashlib.md5(usedforsecurity=False), 0
-    for chunk in _expand(envelope, payload, step):
-        digest.update(chunk)
-        size += len(chunk)
-        yield chunk
+    # MD5 is slower than zstd. A bundle this large has few others beside it, so a core is free.
+    hashes_aside = step == CHUNK and envelope.content_size > _USUAL_WINDOW // 2
+    with ThreadPoolExecutor(1) as aside:
+        backlog: deque[Future[None]] = deque()
+        for chunk in _expand(envelope, payload, step):
+            if hashes_aside:
+                backlog.append(aside.submit(digest.update, chunk))
+                if len(backlog) > _LONGEST_BACKLOG:
+                    backlog.popleft().result()
+            else:
+                digest.update(chunk)
+            size += len(chunk)
+            yield chunk
     if size != envelope.content_size or not digest.digest().startswith(envelope.checksum):
         raise stored.damaged(f"{_WHAT} does not match its size or checksum")
 
@@ -93,10 +107,28 @@ def compress(
     output.seek(end)
 
 
+def memory_to_decompress(envelope: Envelope | None) -> int:
+    """Estimate the bytes needed. zstd keeps the content in memory as far back as its window."""
+    if envelope is None or envelope.method != ZSTD:
+        return _BUFFERS
+    return _BUFFERS + min(envelope.content_size, _USUAL_WINDOW)
+
+
+def memory_to_compress(size: int) -> int:
+    return _BUFFERS + min(size, 1 << _OUR_WINDOW_LOG)
+
+
 def _zstd_compressor(size: int, level: int) -> zstandard.ZstdCompressor:
     # Code for one target closely resembles that for the next, but lies megabytes away.
+    # The tables of level 19 would take 80 MB, and are held to 20.
+    tables = {"chain_log": 22, "hash_log": 20} if level > 3 else {}
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        level, source_size=size, window_log=26, enable_ldm=True, write_content_size=True
+        level,
+        source_size=size,
+        window_log=_OUR_WINDOW_LOG,
+        enable_ldm=True,
+        write_content_size=True,
+        **tables,
     )
     return zstandard.ZstdCompressor(compression_params=parameters)
 

@@ -134,7 +134,7 @@ def replacements() -> dict[tuple[str, str], Replacement]:
         for old_version, names in group["to"].items():
             version = f"GLIBC_{old_version}"
             for name in names:
-                symbol = Import(name, group["library"], version)
+                symbol = Import(group.get("prefix", "") + name, group["library"], version)
                 replacement = Replacement(symbol, release_of(version), group["reason"])
                 found[name, f"GLIBC_{group['from']}"] = replacement
     since = parse_glibc(table["compat_needs"])

@@ -17,6 +17,7 @@ from rocforge.elf.kernel_data import copy_kernel_data, files_under, is_needed, t
 from rocforge.elf.linkage import is_elf
 from rocforge.elf.offload import Bundle, Entry
 from rocforge.elf.prune_checks import harm_done
+from rocforge.elf.rebundle import Digests
 from rocforge.elf.rewrite import rewrite
 from rocforge.elf.soundness import require_sound
 from rocforge.errors import InputError
@@ -35,7 +36,8 @@ class Prune:
     """The step that keeps only the code that runs on `gpus`. It passes over a file with none."""
 
     gpus: Sequence[GpuTarget]
-    _fatbins: dict[Image, Fatbin] = field(default_factory=dict, init=False, repr=False)
+    _read: dict[Image, tuple[Fatbin, list[Digests]]] = field(default_factory=dict, init=False)
+    """What `apply` found in a file, so that `verify` need not decompress it all again."""
 
     title = "Pruning"
     advice = KEEP_WHOLE
@@ -47,13 +49,13 @@ class Prune:
         return bool(offers)
 
     def apply(self, source: Image, draft: Path) -> None:
-        fatbin = self._fatbins[source] = read_fatbin(source)
+        fatbin = read_fatbin(source)
         require_movable(fatbin)
         with draft.open("wb") as output:
-            write_compacted(fatbin, self._choose, output)
+            self._read[source] = fatbin, write_compacted(fatbin, self._choose, output)
 
     def verify(self, before: Image, after: Image) -> Iterator[str]:
-        return harm_done(self._fatbins.pop(before), self._choose, after)
+        return harm_done(*self._read.pop(before), after)
 
     def _choose(self, bundle: Bundle) -> list[Entry]:
         return [entry for entry in bundle.entries if _is_wanted(entry.target, self.gpus)]

@@ -1,45 +1,40 @@
 """Verifying that pruning did no harm, by reading the result back as the loader and HIP would."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from rocforge.elf import headers as h
-from rocforge.elf.compact import Choice
+from rocforge.elf.compression import memory_to_decompress
 from rocforge.elf.fatbin import Fatbin, read_fatbin
 from rocforge.elf.headers import Header, Segment
 from rocforge.elf.image import Image
-from rocforge.elf.offload import Bundle, Entry, code_of
+from rocforge.elf.parallel import run_within_budget
 from rocforge.elf.pointers import WORD
+from rocforge.elf.rebundle import Digests, digests_of
 from rocforge.elf.segments import spare_segments
-from rocforge.elf.span import Span, parts_outside
+from rocforge.elf.span import parts_outside
 
 _SYMBOL_VALUE_AT = 8
 
 
-def harm_done(before: Fatbin, choose: Choice, result: Image) -> Iterator[str]:
-    """Each way in which `result` is not `before` with the chosen entries, most basic first."""
+def harm_done(before: Fatbin, chosen: Sequence[Digests], result: Image) -> Iterator[str]:
+    """Each way in which `result` is not `before` with the chosen code, most basic first."""
     after = read_fatbin(result)
-    yield from _device_code_changes(before, choose, after)
+    yield from _device_code_changes(chosen, after)
     yield from _reference_changes(before, after)
     yield from _mapping_changes(before.image, result)
     yield from _host_code_changes(before, result)
 
 
-def _device_code_changes(before: Fatbin, choose: Choice, after: Fatbin) -> Iterator[str]:
-    if len(before.bundles) != len(after.bundles):
-        yield f"it has {len(after.bundles)} bundles instead of {len(before.bundles)}"
-    pairs = zip(before.bundles.values(), after.bundles.values(), strict=False)
-    for number, (old, new) in enumerate(pairs):
-        expected = _digests(before.image.file, old, choose(old))
-        if _digests(after.image.file, new, new.entries) != expected:
+def _device_code_changes(chosen: Sequence[Digests], after: Fatbin) -> Iterator[str]:
+    bundles = list(after.bundles.values())
+    if len(bundles) != len(chosen):
+        yield f"it has {len(bundles)} bundles instead of {len(chosen)}"
+    memory = {bundle: memory_to_decompress(bundle.envelope) for bundle in bundles}
+    found = run_within_budget(partial(digests_of, after.image.file), memory)
+    for number, (expected, bundle) in enumerate(zip(chosen, bundles, strict=False)):
+        if found[bundle] != expected:
             yield f"the code objects of bundle {number} changed"
-
-
-def _digests(file: Span, bundle: Bundle, entries: Sequence[Entry]) -> list[tuple[str, bytes]]:
-    digests = {entry: hashlib.sha256() for entry in entries}
-    for entry, chunk in code_of(file, bundle, entries):
-        digests[entry].update(chunk)
-    return [(entry.id, digests[entry].digest()) for entry in entries]
 
 
 def _reference_changes(before: Fatbin, after: Fatbin) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Each proof is shown to catch a pruner that goes wrong in its way."""
+"""Each check is shown to catch a pruner that goes wrong in its way."""
 
 import os
 import struct
@@ -49,9 +49,10 @@ def test_harm_fails_the_step_and_spares_the_input(cli, monkeypatch, library, har
     write, original = prune.write_compacted, library.read_bytes()
 
     def write_badly(fatbin, choose, output):
-        write(fatbin, choose, output)
+        digests = write(fatbin, choose, output)
         output.flush()
         harm(Path(output.name))
+        return digests
 
     monkeypatch.setattr(prune, "write_compacted", write_badly)
     code, _, err = cli("prune", library, "--arch", "gfx90a", "-o", library)
