@@ -1,10 +1,12 @@
-# The MAGMA targets of the Makefile one folder up. Packages land in ../output.
+# Passes every target to the Makefile one folder up. Packages land in ../output.
 
 .PHONY: help FORCE
+.SUFFIXES:
 
 help:
 	@$(MAKE) --no-print-directory -C .. help
 
-magma-rocm%: export TARGET = $@
-magma-rocm%: FORCE
+Makefile: ;
+%: export TARGET = $@
+%: FORCE
 	@$(MAKE) --no-print-directory -C .. "$$TARGET"

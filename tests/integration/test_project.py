@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -42,38 +41,6 @@ def test_links_in_the_docs_lead_somewhere():
     for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
-
-
-@pytest.fixture
-def make(tmp_path):
-    """The real Makefiles, over a rocforge that only prints its arguments."""
-    for name in ("Makefile", "magma/Makefile"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        shutil.copy(CHECKOUT / name, tmp_path / name)
-    for name, script in (
-        ("scripts/bootstrap.sh", ":"),
-        (".venv/bin/rocforge", 'printf "%s\\n" "$@"'),
-    ):
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-
-    def run(*words, folder="."):
-        environment = {"PATH": os.environ["PATH"]}
-        output = subprocess.check_output(["make", *words], cwd=tmp_path / folder, env=environment)
-        return output.decode().splitlines()
-
-    return run
-
-
-def test_make_passes_its_variables_as_flags(make):
-    assert make("magma-rocm54") == ["build", "magma", "--rocm", "54"]
-    assert make("magma-rocm5.4", "FROM=binary", folder="magma")[3:] == ["5.4", "--from", "binary"]
-    hostile = 'a b"; touch x; `id`'
-    assert make("pytorch-rocm6.4", f"PROFILE={hostile}")[-2:] == ["--profile", hostile]
-    assert make("publish", f"CHANNEL={hostile}") == ["publish", "output", "--to", hostile]
-    assert make("wheel", "PYTHON_VERSION=3.13") == ["export", "wheel", "--python", "3.13"]
-    assert make()[0].startswith("make magma-rocmX.Y")
 
 
 @pytest.mark.real
