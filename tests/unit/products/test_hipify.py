@@ -62,6 +62,13 @@ def test_a_second_run_touches_nothing(tree, cli):
     assert (tree / "torch/module.cpp").stat().st_mtime_ns == written
 
 
+def test_a_data_file_is_neither_read_nor_copied(tree, cli):
+    write(tree, {SCRIPT: STANDIN_SCRIPT + "assert not glob.glob('torch/data*')"})
+    write(tree, dict.fromkeys(["torch/data.bin", "torch/data.txt", "torch/data"], "1"))
+    assert cli("hipify", tree)[0] == 0
+    assert not [name for name in module._survey(tree) if "data" in name]
+
+
 def test_the_file_runs_alone_and_without_a_locale(tree, tmp_path):
     source = Path(module.__file__).read_text()
     ast.parse(source, feature_version=(3, 7))

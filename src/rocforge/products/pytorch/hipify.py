@@ -21,7 +21,12 @@ from pathlib import Path
 
 SCRIPT = "tools/amd_build/build_amd.py"
 STATE = ".hipify-1"
-_PROOF = "aten/src/ATen/hip"
+_ALWAYS_WRITTEN = "aten/src/ATen/hip"
+# What the script translates, edits or imports. A tree may also hold gigabytes of data.
+_SOURCE = re.compile(
+    r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hip|in|inc|inl|py|pyi|cmake|bzl|patch)"
+    r"|CMakeLists\.txt|version\.txt"
+)
 _DIRECTIVE = re.compile(r"\s*#\s*(if|endif|include)\w*\s*(.*)")
 _CUDA_HEADER = re.compile(
     r"""[<"]((?:(?:ATen|c10)/(?:\w+/)*cuda|THC|cub|cutlass|cuda)/[^>"]+"""
@@ -132,13 +137,17 @@ def _run_script(copy: Path) -> None:
         encoding="utf-8",
         errors="replace",
     )
-    if result.returncode or not (copy / _PROOF).is_dir():
-        said = result.stderr[-2000:].strip() if result.returncode else f"It wrote no {_PROOF}."
-        raise HipifyError(f"{SCRIPT} failed:\n{said}", "No source was changed. Mend it and retry.")
+    if result.returncode or not (copy / _ALWAYS_WRITTEN).is_dir():
+        said = (
+            result.stderr[-2000:].strip()
+            if result.returncode
+            else f"It wrote no {_ALWAYS_WRITTEN}."
+        )
+        raise HipifyError(f"{SCRIPT} failed:\n{said}", "No source was changed. Fix it and retry.")
 
 
 def _survey(tree: Path) -> dict[str, str]:
-    """Each file that the script could read or write, with a hash of its name and content."""
+    """Return each source file's name, with a hash of its name and content."""
     named = re.findall(r"third_party/([\w.-]+)", (tree / SCRIPT).read_text("utf-8"))
     found = {}
     for folder, folders, files in os.walk(tree):
@@ -150,7 +159,7 @@ def _survey(tree: Path) -> dict[str, str]:
             and str(here / name) not in ("build", "test", "torch/include")
             and (str(here) != "third_party" or name in named)
         ]
-        for path in (here / name for name in files if not name.endswith((".so", ".a"))):
+        for path in (here / name for name in files if _SOURCE.fullmatch(name)):
             if (tree / path).is_file():
                 content = os.fsencode(path) + b"\0" + (tree / path).read_bytes()
                 found[str(path)] = hashlib.sha256(content).hexdigest()
