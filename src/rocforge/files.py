@@ -1,5 +1,6 @@
-"""Hashing files, and writing them so that a crash leaves the old one or the new one."""
+"""Naming and hashing files, and writing them so that a crash leaves the old one or the new one."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -7,6 +8,29 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from rocforge.errors import InputError
+
+
+def user_path(text: str | Path) -> Path:
+    """Return a path that a person typed, with `~` expanded. It need not exist."""
+    shown = repr(str(text)[:200])
+    try:
+        path = Path(text).expanduser()
+    except (RuntimeError, ValueError):
+        raise InputError(
+            f"{shown} starts with a home folder that does not exist.", "Write the path in full."
+        ) from None
+    try:
+        path.stat()
+    except ValueError:
+        raise InputError(f"{shown} cannot be a file's name.", "Correct it.") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise InputError(
+                f"{shown} is no usable path: {error.strerror}.", "Correct it."
+            ) from None
+    return path
 
 
 def sha256_of(path: Path) -> str:

@@ -10,8 +10,10 @@ from typing import Self
 import platformdirs
 
 from rocforge.errors import InputError
+from rocforge.files import user_path
+from rocforge.ownership import require_folder
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt])(i?)b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*([kmgt])(i?)b?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,21 +55,29 @@ class Settings:
             archive_key=Path(archive_key).expanduser() if archive_key else None,
             amd_repository=(get("AMD_REPOSITORY") or cls.amd_repository).rstrip("/"),
             amd_key=get("AMD_KEY"),
-            rules=Path(rules).expanduser() if rules else None,
+            rules=_path("RULES", rules) if rules else None,
         )
 
 
 def parse_size(text: str) -> int:
     match = _SIZE.fullmatch(text.strip())
     if not match:
-        raise InputError(f"{text!r} is not a size.", "Write it like 40G, 1.5 TB or 500MiB.")
+        raise InputError(
+            f"{text[:40]!r} is not a size.",
+            "Write ROCFORGE_CACHE_LIMIT like 40G, 1.5 TB or 500MiB.",
+        )
     number, unit, binary = match.groups()
     return int(float(number) * (1024 if binary else 1000) ** ("kmgt".index(unit.lower()) + 1))
 
 
+def _path(name: str, text: str) -> Path:
+    try:
+        return user_path(text)
+    except InputError as error:
+        raise InputError(error.cause, f"Correct ROCFORGE_{name}.") from None
+
+
 def _folder(name: str, text: str) -> Path:
-    path = Path(text).expanduser().resolve()
-    nearest = next(folder for folder in (path, *path.parents) if folder.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is not a folder.", f"Set ROCFORGE_{name} to one.")
+    path = Path(os.path.realpath(_path(name, text)))
+    require_folder(path, f"Set ROCFORGE_{name} to a folder.")
     return path

@@ -1,19 +1,23 @@
 """The command line. Errors are caught here, once, and become a message and an exit code."""
 
 import errno
+import functools
 import importlib
 import io
 import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, NoReturn
+from urllib.parse import unquote
 
 import typer
 
 from rocforge import __version__
 from rocforge.cli import commands
-from rocforge.errors import INTERRUPTED, MachineError, RocforgeError
+from rocforge.errors import INTERRUPTED, InputError, MachineError, RocforgeError
+from rocforge.files import user_path
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in words
     try:
-        _application()([word for word in words if word != "--debug"], prog_name="rocforge")
+        _run_command([word for word in words if word != "--debug"])
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
             print("Interrupted. The same command carries on from here.", file=sys.stderr)
@@ -43,6 +47,43 @@ def run() -> NoReturn:
     sys.exit(main())
 
 
+def _run_command(words: list[str]) -> None:
+    for word in words:
+        if "\0" in word:
+            raise InputError(f"{word[:200]!r} holds a NUL character.", "Remove it.")
+    try:
+        _application()(words, prog_name="rocforge")
+    except (RuntimeError, ValueError):
+        # Some arguments may be a URL or a path, and only the command knows which. These errors
+        # are what pathlib and the codecs raise if it was an unusable one.
+        for word in words:
+            _check_argument(word.partition("=")[2] if word.startswith("--") else word)
+        raise
+
+
+def _check_argument(text: str) -> None:
+    user_path(unquote(text.removeprefix("file://")) if text.startswith("file://") else text)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{text[:200]!r} is not UTF-8 text.", "Rename it, or retype it.") from None
+
+
+def _with_user_paths(command: Callable[..., None]) -> Callable[..., None]:
+    """Expand and check every argument that is a path, before the command sees it."""
+
+    def checked(value: object) -> object:
+        if isinstance(value, list):
+            return [checked(item) for item in value]
+        return user_path(value) if isinstance(value, Path) else value
+
+    @functools.wraps(command)
+    def with_user_paths(**arguments: object) -> None:
+        command(**{name: checked(value) for name, value in arguments.items()})
+
+    return with_user_paths
+
+
 def _application() -> typer.Typer:
     application = typer.Typer(
         add_completion=False,
@@ -54,7 +95,7 @@ def _application() -> typer.Typer:
     application.callback()(_options)
     for module in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{module.name}").command
-        application.command(module.name)(command)
+        application.command(module.name)(_with_user_paths(command))
     return application
 
 
@@ -70,12 +111,14 @@ def _options(
     ] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on errors.")] = False,
 ) -> None:
-    """Build, prove and publish conda packages of MAGMA, MIOpen and PyTorch for ROCm."""
+    """Build, test and publish conda packages of MAGMA, MIOpen and PyTorch for ROCm."""
 
 
-def _explain(error: OSError) -> MachineError:
+def _explain(error: OSError) -> RocforgeError:
     path = error.filename2 or error.filename  # of a copy, the destination
     cause = f"{error.strerror or error}{f': {path}' if path else ''}."
+    if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+        return InputError(cause, "Correct the path.")
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return MachineError(cause, "Free some space (see `rocforge cache`) and run it again.")
-    return MachineError(cause, "Mend that and run it again; --debug shows where it happened.")
+    return MachineError(cause, "Fix that and run it again; --debug shows where it happened.")
