@@ -1,22 +1,18 @@
 """Offload bundles as clang lays them out, written without the code under test."""
 
 import hashlib
-import random
 import struct
 import zlib
 
 import zstandard
+
+from support.code_objects import code_object
 
 HOST_ID = "host-x86_64-unknown-linux-gnu-"
 
 
 def device_id(target):
     return f"hipv4-amdgcn-amd-amdhsa--{target}"
-
-
-def code_object(target, seed=0, size=6000):
-    """Stands in for GPU code: incompressible, and different for each target and seed."""
-    return random.Random(f"{target} {seed}").randbytes(size)
 
 
 def bundle_of(entries, alignment=4096):

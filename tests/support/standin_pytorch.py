@@ -7,10 +7,10 @@ from rocforge.channel.folder import add_to_folder
 from rocforge.resources import DATA
 from support.elf import make_library
 from support.packages import make_package
+from support.stacks import tensile_files
 
 PYTHON = f"3.{sys.version_info.minor}"
 _SITE = f"lib/python{PYTHON}/site-packages"
-_TENSILE = ("TensileLibrary_lazy_{}.dat", "Kernels.so-000-{}.hsaco")
 _ATEN = """
 #pragma once
 extern "C" int hip_is_loaded, twice(int);
@@ -87,9 +87,7 @@ def standin_pytorch(folder, targets=("gfx90a", "gfx1100"), changes=None):
     package(
         "rocforge-hip", hip | {"lib/libamdhip64.so": PurePath("libamdhip64.so.6")}, "rocforge-comgr"
     )
-    rocblas = {
-        f"lib/rocblas/library/{name.format(gpu)}": gpu for gpu in targets for name in _TENSILE
-    }
+    rocblas = {f"lib/rocblas/library/{name}": data for name, data in tensile_files(targets).items()}
     rocblas["lib/librocblas.so.4"] = library("librocblas.so.4", "libamdhip64.so.6", targets=targets)
     package("rocforge-rocblas", rocblas, "rocforge-hip")
     package("rocforge-rocfft", {"lib/librocfft.so.0": library("librocfft.so.0")})

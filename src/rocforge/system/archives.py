@@ -67,13 +67,22 @@ def unpack(archive: Path, destination: Path, limits: Limits = LIMITS) -> None:
         ) from error
 
 
+def installed_name(name: str) -> str:
+    """Where a wheel's file is installed. pip moves what is in .data/platlib to the top."""
+    top, _, rest = name.partition("/")
+    scheme, _, inside = rest.partition("/")
+    return inside if top.endswith(".data") and scheme in ("platlib", "purelib") else name
+
+
 class _Tree:
     """The folder being filled. Sizes are charged when announced, before any byte is unpacked."""
 
     def __init__(self, root: Path, limits: Limits, archive_bytes: int) -> None:
         self._root = root
         self._limits = limits
-        self._room = min(limits.total_bytes, max(limits.free_bytes, limits.ratio * archive_bytes))
+        self._most_bytes = min(
+            limits.total_bytes, max(limits.free_bytes, limits.ratio * archive_bytes)
+        )
         self._bytes = self._members = 0
         self._symlinks: dict[Path, str] = {}
 
@@ -82,8 +91,8 @@ class _Tree:
         self._members += 1
         if not 0 <= size <= self._limits.file_bytes:
             raise ValueError(f"{name!r} is past the limit of {self._limits.file_bytes:,} bytes")
-        if self._bytes > self._room:
-            raise ValueError(f"it grows past {self._room:,} bytes, the limit for its size")
+        if self._bytes > self._most_bytes:
+            raise ValueError(f"it grows past {self._most_bytes:,} bytes, the limit for its size")
         if self._members > self._limits.members:
             raise ValueError(f"it has more than the limit of {self._limits.members:,} files")
 
@@ -183,11 +192,8 @@ def _unpack_zip(outer: zipfile.ZipFile, tree: _Tree) -> None:
     for item in files:
         tree.charge(item.filename, item.file_size)
     for item in files:
-        top, _, rest = item.filename.partition("/")
-        scheme, _, inside = rest.partition("/")
-        moved = top.endswith(".data") and scheme in ("platlib", "purelib")
         with _open(outer, item) as content:
-            tree.add_file(inside if moved else item.filename, content)
+            tree.add_file(installed_name(item.filename), content)
 
 
 def _open(outer: zipfile.ZipFile, item: zipfile.ZipInfo) -> IO[bytes]:

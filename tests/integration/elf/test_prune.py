@@ -76,11 +76,11 @@ def test_the_result_survives_strip_and_a_second_pruning(library):
 
 @pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
 def test_a_program_still_runs(tmp_path, kind):
-    source = "char *bundle_address(int); int main(void) { return bundle_address(1)[4096 + 17]; }"
+    source = "char *bundle_address(int); int main(void) { return bundle_address(1)[4096 + 517]; }"
     bundles = [plain_bundle(TARGETS, seed) for seed in range(2)]
     path = make_library(tmp_path / "program", source=source, bundles=bundles, flags=[kind])
     prune_library(path, path, GFX90A)
-    assert subprocess.run([path], check=False).returncode == code_object("gfx90a", 1)[17]
+    assert subprocess.run([path], check=False).returncode == code_object("gfx90a", 1)[517]
 
 
 def test_compressed_bundles_keep_their_version_and_method(tmp_path):

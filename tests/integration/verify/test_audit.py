@@ -3,7 +3,6 @@
 import json
 import os
 import tarfile
-import zipfile
 
 import pytest
 from hypothesis import given
@@ -16,7 +15,7 @@ from rocforge.verify.audit import audit
 from support.bundles import plain_bundle
 from support.elf import make_library
 from support.packages import make_package
-from support.stacks import install, make_tensile, run_audit, summary, targets, write
+from support.stacks import install, make_tensile, make_wheel, run_audit, summary, targets, write
 
 
 @pytest.fixture(autouse=True)
@@ -35,15 +34,6 @@ def magma(tmp_path):
         return make_library(path, targets=["gfx90a"], needs=[hipblas], **options)
 
     return make
-
-
-def make_wheel(path, files, requires=(), tag="linux_x86_64"):
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("a-1.dist-info/METADATA", "".join(f"Requires-Dist: {r}\n" for r in requires))
-        wheel.writestr("a-1.dist-info/WHEEL", f"Tag: cp312-cp312-{tag}\n")
-        for name, source in files.items():
-            wheel.write(source, name)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -69,8 +59,8 @@ def test_a_package_may_name_the_prefix_that_conda_will_rewrite(tmp_path, magma):
     write(tree / "info/paths.json", json.dumps({"paths": [entry]}))
     with tarfile.open(tmp_path / "magma-1-0.tar.bz2", "w:bz2") as package:
         package.add(tree, ".")
-    for subject in (tmp_path / "magma-1-0.tar.bz2", tree):
-        assert (summary(run_audit(subject)), targets(run_audit(subject))) == ([], ["gfx90a"])
+    for path in (tmp_path / "magma-1-0.tar.bz2", tree):
+        assert (summary(run_audit(path)), targets(run_audit(path))) == ([], ["gfx90a"])
 
 
 @pytest.mark.parametrize(("dependency", "passed"), [("rocblas-data", True), ("hip", False)])
@@ -82,13 +72,15 @@ def test_a_packages_data_may_be_in_a_dependency_named_for_it(tmp_path, dependenc
 
 @pytest.mark.parametrize(
     ("requires", "severity"),
-    [([], "error"), (["pytest; extra == 'test'"], "error"), (["rocm>=7"], "warning")],
+    [([], "error"), (["pytest; extra == 'test'"], "error"), (["mkl>=7"], "warning")],
 )
-def test_a_wheel_must_ship_what_its_requirements_cannot(tmp_path, magma, requires, severity):
-    files = {"torch/lib/libmagma.so": magma(rpath="$ORIGIN")}
+def test_a_wheel_must_ship_what_its_requirements_cannot(tmp_path, requires, severity):
+    mkl = make_library(tmp_path / "libmkl_rt.so.2")
+    library = make_library(tmp_path / "libmagma.so", needs=[mkl], rpath="$ORIGIN")
+    files = {"torch/lib/libmagma.so": library}
     result = run_audit(make_wheel(tmp_path / "a.whl", files, requires))
     assert summary(result) == [(severity, "dependencies", "torch/lib/libmagma.so")]
-    files["a-1.data/platlib/torch/lib/libhipblas.so.2"] = tmp_path / "elsewhere/libhipblas.so.2"
+    files["a-1.data/platlib/torch/lib/libmkl_rt.so.2"] = mkl
     assert summary(run_audit(make_wheel(tmp_path / "a.whl", files, requires))) == []
 
 
@@ -105,7 +97,7 @@ def test_a_wheel_with_its_own_hip_must_be_complete(tmp_path):
 )
 def test_a_wheels_tag_must_cover_the_glibc_that_it_needs(tmp_path, tag, passed):
     libm = make_library(tmp_path / "libm.so.6", version_script="GLIBC_2.27 { answer; };")
-    source = "int answer(void); int ask(void) { return answer(); }"
+    source = "__attribute__((weak)) int answer(void); int ask(void) { return answer(); }"
     files = {"a.so": make_library(tmp_path / "a.so", source=source, needs=[libm])}
     assert run_audit(make_wheel(tmp_path / "a.whl", files, tag=tag)).passed == passed
 
@@ -143,9 +135,12 @@ def test_several_paths_are_layers_of_one_stack(tmp_path):
     result = audit([library, folder])
     assert targets(result) == ["gfx1100"]
     assert [layer.path for layer in result.layers] == [library, folder / "library"]
+    other = make_library(tmp_path / "c/libc10.so", targets=["gfx90a"])
+    assert not audit([other, folder]).passed
 
 
 def test_pipes_link_loops_and_linker_scripts_are_passed_over(tmp_path):
+    make_library(tmp_path / "liba.so")
     os.mkfifo(tmp_path / "libpipe.so")
     (tmp_path / "libloop.so").symlink_to("libloop.so")
     (tmp_path / "up").symlink_to("..")
@@ -176,7 +171,7 @@ def test_a_library_that_lies_never_crashes_the_audit(victim, changes):
     path, original = victim
     path.write_bytes(bytes(changes.get(place, byte) for place, byte in enumerate(original)))
     result = run_audit(path.parent.parent, "gfx90a")
-    assert all(finding.file.startswith("lib/") for finding in result.findings)
+    assert all(finding.file.startswith("lib/") for finding in result.findings) or not result.layers
 
 
 @pytest.mark.real

@@ -131,7 +131,10 @@ def test_a_file_deleted_from_a_conda_forge_package_is_no_wart(lib):
     make_library(lib / "libopenblas.so.0", needs=[fortran], rpath="$ORIGIN")
     prefix = install(lib.parent, channel="conda-forge")
     fortran.unlink()
-    assert summary(run_audit(prefix)) == [("error", "dependencies", "lib/libopenblas.so.0")]
+    assert summary(run_audit(prefix)) == [
+        ("error", "files", "lib/libgfortran.so.5"),
+        ("error", "dependencies", "lib/libopenblas.so.0"),
+    ]
 
 
 def test_symbol_versions_compare_as_numbers(lib):
@@ -147,10 +150,12 @@ def test_symbol_versions_compare_as_numbers(lib):
     assert expected in result.findings[0].message
 
 
-def test_a_provider_with_no_versions_at_all_is_a_warning(lib):
+def test_a_provider_with_no_versions_is_a_warning_unless_it_has_no_table_of_them(lib):
     tinfo = versioned(lib / "libtinfo.so.6", "NCURSES6_TINFO_5.0.19991023")
     make_library(lib / "liba.so", source=calling(0), needs=[tinfo], rpath="$ORIGIN")
     make_library(tinfo, source="int f0(void) { return 0; }")
+    assert summary(run_audit(lib)) == [("error", "symbol-versions", "liba.so")]
+    make_library(tinfo, source='int puts(); int f0(void) { return puts(""); }')
     assert summary(run_audit(lib)) == [("warning", "symbol-versions", "liba.so")]
 
 

@@ -36,16 +36,20 @@ def test_debians_rocblas_looks_under_its_own_version(tmp_path, version, passed):
     assert run_audit(tmp_path).passed == passed
 
 
-@pytest.mark.parametrize("lost", range(4))
-def test_a_lazily_loaded_kernel_needs_both_its_halves(tmp_path, lost):
-    make_tensile(tmp_path, "gfx90a")
-    names = ["SS_fallback.dat", "HH_gfx90a.dat", "HH_gfx90a.co", "DD_gfx90a-xnack-.hsaco"]
-    for name in (*names, "SS_fallback_gfx90a-xnack-.hsaco", "DD_gfx90a.dat", "CC_fallback.dat"):
-        write(tmp_path / f"TensileLibrary_Type_{name}")
-    assert summary(run_audit(tmp_path)) == []
-    (tmp_path / f"TensileLibrary_Type_{names[lost]}").unlink()
+@pytest.mark.parametrize(
+    ("strings", "place"),
+    [(["/library"], "library"), (["/rocblas/library"], "rocblas/library")],
+    ids=["ROCm 5.1", "ROCm 5.2"],
+)
+def test_each_rocblas_looks_only_where_its_release_does(tmp_path, strings, place):
+    lib = tmp_path / "lib"
+    make_library(lib / "librocblas.so.0", source=naming("/../../Tensile/library", *strings))
+    wrong = make_tensile(lib / ({"library", "rocblas/library"} - {place}).pop(), "gfx90a")
     (finding,) = run_audit(tmp_path).findings
-    assert f"TensileLibrary_Type_{names[lost][:2]}" in finding.message
+    assert (finding.severity, finding.message.endswith(f"in lib/{place}.")) == ("error", True)
+    (lib / place).parent.mkdir(exist_ok=True)
+    wrong.rename(lib / place)
+    assert summary(run_audit(tmp_path)) == []
 
 
 @pytest.fixture

@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocforge.catalog.targets import PROCESSORS, GpuTarget
+from rocforge.elf.kernel_data import target_of
 from rocforge.verify.audit.layers import Layer, served_by
 from support.bundles import compressed, plain_bundle
+from support.code_objects import code_object
 from support.elf import make_library
 from support.stacks import make_tensile, run_audit, summary, targets, write
 
@@ -78,9 +80,9 @@ def test_a_library_with_no_gpu_code_is_no_layer(tmp_path):
 @pytest.mark.parametrize(
     ("files", "served"),
     [
-        (["TensileLibrary.dat", "TensileLibrary_gfx906.co"], ["gfx906"]),
+        (["TensileLibrary.dat", "TensileLibrary_gfx906.co"], []),
         (["TensileLibrary.yaml", "Kernels.so-000-gfx906-xnack-.hsaco"], ["gfx906"]),
-        (["TensileLibrary_gfx906.dat", "TensileLibrary_gfx906.co"], ["gfx906"]),
+        (["TensileLibrary_gfx906.dat", "Kernels.so-000-gfx906.hsaco"], ["gfx906"]),
         (["gfx942/TensileLibrary_lazy_gfx942.dat", "gfx942/Kernels.so-000.hsaco"], ["gfx942"]),
         (["TensileLibrary_lazy_gfx906.dat"], []),
         (["Kernels.so-000-gfx906.hsaco"], []),
@@ -93,7 +95,8 @@ def test_a_library_with_no_gpu_code_is_no_layer(tmp_path):
 )
 def test_tensile_needs_an_index_and_code(tmp_path, files, served):
     for name in files:
-        write(tmp_path / "rocblas/library" / name)
+        content = code_object(str(target_of(name))) if name.endswith("co") else b"\x80"
+        write(tmp_path / "rocblas/library" / name, content)
     result = run_audit(tmp_path)
     assert (targets(result), result.passed) == (served, bool(served))
     assert [str(layer.path) for layer in result.layers] == ["rocblas/library"]
@@ -119,16 +122,26 @@ def test_hipblaslt_serves_few_gpus_without_narrowing_the_stack(tmp_path):
     ]
 
 
+def test_an_optional_library_may_lack_a_gpu_in_some_bundles(tmp_path):
+    bundles = [plain_bundle(["gfx90a", "gfx942"]), plain_bundle(["gfx942"])]
+    make_library(tmp_path / "librccl.so.1", bundles=bundles)
+    make_library(tmp_path / "libtorch_hip.so", targets=["gfx90a", "gfx1030"])
+    (finding,) = run_audit(tmp_path, "gfx90a gfx1030").findings
+    assert (finding.severity, "gfx1030" in finding.message) == ("warning", True)
+    assert "Gloo" in finding.message
+
+
 def test_miopens_databases_name_their_gpus_and_are_optional(tmp_path):
     for name in ("gfx90878.db", "gfx90a68.db", "gfx1030_36.kdb"):
         write(tmp_path / "share/miopen/db" / name)
+    assert targets(run_audit(tmp_path)) == ["gfx908", "gfx90a", "gfx1030"]
+    make_library(tmp_path / "libtorch_hip.so", targets=["gfx1100"])
     result = run_audit(tmp_path, "gfx1100")
-    assert targets(result) == ["gfx908", "gfx90a", "gfx1030"]
     assert summary(result) == [("warning", "targets", "share/miopen/db")]
 
 
 def test_an_absurd_number_of_targets_is_refused(tmp_path):
-    make_tensile(tmp_path, *(f"gfx1{number:03}" for number in range(300)))
+    make_tensile(tmp_path, *(f"gfx1{number}" for number in range(300, 600)))
     (finding,) = run_audit(tmp_path).findings
     assert (finding.severity, "past the limit" in finding.message) == ("error", True)
 

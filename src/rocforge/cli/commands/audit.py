@@ -8,7 +8,7 @@ import typer
 
 from rocforge.catalog.cards import parse_arch
 from rocforge.catalog.targets import GpuTarget, sorted_targets
-from rocforge.cli.findings import print_findings, printable
+from rocforge.cli.findings import and_more, print_causes, print_findings, print_verdict, printable
 from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import CheckFailedError
 from rocforge.settings import Settings
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from rocforge.verify.audit import Audit
     from rocforge.verify.audit.layers import Layer
 
+_SCREEN_LINES = 40
+_MOST_ROWS = 10
+
 
 def command(
     paths: Annotated[
@@ -24,19 +27,26 @@ def command(
         typer.Argument(metavar="PATH...", help="Libraries, folders, conda packages or wheels."),
     ],
     arch: Annotated[
-        str | None, typer.Option(metavar="LIST", help="GPUs that must be served.")
+        str | None,
+        typer.Option(metavar="LIST", help="GPUs that must be served: gfx90a, RX 7900 XTX."),
     ] = None,
+    thorough: Annotated[
+        bool, typer.Option("--thorough", help="Also hash every file and decompress all GPU code.")
+    ] = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every layer and finding, not each cause once.")
+    ] = False,
     json: JsonFlag = False,
 ) -> None:
     """Check that ROCm binaries will load and which GPUs they serve, without running them."""
     from rocforge.verify.audit import audit
 
     gpus = () if arch is None else parse_arch(arch, known=None)
-    result = audit(paths, gpus, Settings.from_environment().scratch)
+    result = audit(paths, gpus, Settings.from_environment().scratch, thorough=thorough)
     if json:
         print_json(_document(result))
     else:
-        _print(result, gpus)
+        _print(result, gpus, show_all)
     if not result.passed:
         raise typer.Exit(CheckFailedError.exit_code)
 
@@ -56,10 +66,12 @@ def _document(result: "Audit") -> dict[str, object]:
             for layer in result.layers
         ],
         "findings": [asdict(finding) for finding in result.findings],
+        "skipped": list(result.skipped),
     }
 
 
-def _print(result: "Audit", gpus: tuple[GpuTarget, ...]) -> None:
+def _print(result: "Audit", gpus: tuple[GpuTarget, ...], show_all: bool) -> None:
+    rows = []
     if result.layers:
         named = [target for layer in result.layers for target in layer.named]
         # A generic target gets columns for its members only where they end up served.
@@ -69,11 +81,33 @@ def _print(result: "Audit", gpus: tuple[GpuTarget, ...]) -> None:
             [printable(_title(layer)), *(_cell(layer, gpu) for gpu in columns)]
             for layer in result.layers
         ]
+        rows = rows if show_all else _folded(rows)
         print_table(["layer", *map(str, columns)], rows)
         print(f"\nServed by every layer: {', '.join(map(str, result.targets)) or 'no GPU'}")
-    elif all(finding.check != "elf" for finding in result.findings):
+    elif result.passed:
         print("No GPU code.")
-    print_findings(result.findings)
+    if show_all:
+        print_findings(result.findings)
+    else:
+        # The table's heading, the served GPUs, the verdict and their blank lines take six more.
+        print_causes(result.causes, _SCREEN_LINES - len(rows) - len(result.skipped) - 6)
+    if result.skipped:
+        print("".join(f"\nNot checked: {what}." for what in result.skipped))
+    print_verdict(result.findings)
+
+
+def _folded(rows: list[list[str]]) -> list[list[str]]:
+    """Shorten a long table by giving one row to the layers that serve the same GPUs."""
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    titles: dict[tuple[str, ...], list[str]] = {}
+    for title, *cells in rows:
+        titles.setdefault(tuple(cells), []).append(title)
+    folded = [[and_more(names, most=1), *cells] for cells, names in titles.items()]
+    if len(folded) > _MOST_ROWS:
+        left_out = sum(map(len, list(titles.values())[_MOST_ROWS - 1 :]))
+        folded[_MOST_ROWS - 1 :] = [[f"{left_out} more (--all)", *("" for _ in rows[0][1:])]]
+    return folded
 
 
 def _title(layer: "Layer") -> str:

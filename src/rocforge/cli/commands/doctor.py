@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rocforge.cli.findings import print_findings
+from rocforge.cli.findings import print_findings, print_verdict
 from rocforge.cli.output import JsonFlag, print_json, print_table
 from rocforge.errors import CheckFailedError
 
@@ -73,6 +73,7 @@ def _print(diagnosis: "Diagnosis", glibc: str | None) -> None:
         if diagnosis.install_for_all:
             print(f"Or, for every GPU in one larger environment:\n  {diagnosis.install_for_all}")
     print_findings(diagnosis.findings)
+    print_verdict(diagnosis.findings)
 
 
 def _row(number: int, verdict: "Verdict") -> dict[str, str]:

@@ -1,39 +1,52 @@
-"""Prove that ROCm binaries will work, by reading them. Nothing inspected is run or loaded."""
+"""Check that ROCm binaries will work, by reading them. Nothing inspected is run or loaded."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
+from rocforge.errors import InputError
+from rocforge.system.archives import SUFFIXES
 from rocforge.verify.audit import (
     dependencies,
+    files,
     glibc,
+    gpu_code,
     run_paths,
     runtime_data,
     runtimes,
     soundness,
     stacks,
     symbol_versions,
+    symbols,
     targets,
+    tensile,
 )
-from rocforge.verify.audit.contents import Contents
-from rocforge.verify.audit.evidence import Evidence, Fault
-from rocforge.verify.audit.layers import Layer, find_layers, served_by
+from rocforge.verify.audit.audit_target import Kind, opened
+from rocforge.verify.audit.causes import Cause, group_by_cause
+from rocforge.verify.audit.contents import Contents, reason
+from rocforge.verify.audit.effort import Effort
+from rocforge.verify.audit.evidence import Evidence, Fault, error
+from rocforge.verify.audit.layers import Layer, find_layers, served_by, with_alternatives
 from rocforge.verify.audit.loader import trace
 from rocforge.verify.audit.metadata import Version
-from rocforge.verify.audit.subject import opened
 from rocforge.verify.report import Finding
 
+# The worst first: findings are shown in this order.
 CHECKS: dict[str, Callable[[Evidence], Iterator[Fault]]] = {
+    "files": files.check,
     "elf": soundness.check,
+    "gpu-code": gpu_code.check,
     "targets": targets.check,
+    "tensile": tensile.check,
     "dependencies": dependencies.check,
     "symbol-versions": symbol_versions.check,
+    "symbols": symbols.check,
     "glibc": glibc.check,
-    "run-paths": run_paths.check,
     "executable-stack": stacks.check,
     "duplicate-runtimes": runtimes.check,
     "runtime-data": runtime_data.check,
+    "run-paths": run_paths.check,
 }
 
 
@@ -43,9 +56,16 @@ class Audit:
     """The GPUs that every layer serves. Empty also when there is no GPU code: see `layers`."""
     layers: tuple[Layer, ...]
     """With paths named as in the findings."""
-    findings: tuple[Finding, ...]
+    causes: tuple[Cause, ...]
+    """The findings in groups, the worst first."""
     glibc: Version | None
     """The oldest glibc that can load every binary."""
+    skipped: tuple[str, ...]
+    """What was not checked, and why."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for cause in self.causes for finding in cause.findings)
 
     @property
     def passed(self) -> bool:
@@ -53,31 +73,73 @@ class Audit:
 
 
 def audit(
-    paths: Sequence[Path], gpus: Sequence[GpuTarget] = (), scratch: Path | None = None
+    paths: Sequence[Path],
+    gpus: Sequence[GpuTarget] = (),
+    scratch: Path | None = None,
+    *,
+    thorough: bool = True,
 ) -> Audit:
     """Audit libraries, folders, environments, conda packages and wheels.
 
-    Each of `gpus` must be served. Archives are unpacked in `scratch`, one at a time.
+    Each of `gpus` must be served. Archives are unpacked in `scratch`, one at a time. Unless the
+    audit is `thorough`, it hashes no file and decompresses only a limited amount of GPU code.
     """
-    layers: list[Layer] = []
-    findings: list[Finding] = []
-    floors: list[Version] = []
-    for path in dict.fromkeys(paths):
-        with opened(path, scratch) as subject:
-            contents = Contents(subject)
-            links, found = tuple(trace(contents)), tuple(find_layers(contents))
-            evidence = Evidence(subject, contents, links, found, tuple(gpus))
-            base = Path() if len(paths) == 1 else path if subject.start.is_dir() else path.parent
-            layers += [replace(layer, path=base / subject.name(layer.path)) for layer in found]
-            findings += [
-                Finding(name, fault.severity, str(base / subject.name(fault.path)), fault.message)
-                for name, check in CHECKS.items()
-                for fault in check(evidence)
-            ]
-            floors += filter(None, map(glibc.needed_by, contents.binaries))
-    return Audit(
-        targets=served_by(layers),
-        layers=tuple(layers),
-        findings=tuple(sorted(dict.fromkeys(findings), key=lambda item: item.severity)),
-        glibc=max(floors, default=None),
-    )
+    if scratch:
+        scratch.mkdir(parents=True, exist_ok=True)
+    auditor = _Auditor(tuple(gpus), Effort(thorough, scratch))
+    paths = list(dict.fromkeys(paths))
+    for path in paths:
+        has_files = path.is_dir() or path.name.endswith(SUFFIXES)
+        auditor.add(path, Path() if len(paths) == 1 else path if has_files else path.parent)
+    return auditor.result(paths[0] if len(paths) == 1 else Path())
+
+
+@dataclass
+class _Auditor:
+    gpus: tuple[GpuTarget, ...]
+    effort: Effort
+    faults: list[tuple[str, Fault]] = field(default_factory=list)
+    """Each with the name of its check."""
+    builds: list[tuple[str | None, list[Layer]]] = field(default_factory=list)
+    """The layers of each thing audited, with its package's name if it was found in a folder."""
+    glibc_needs: list[Version] = field(default_factory=list)
+
+    def add(self, path: Path, shown_as: Path, *, is_in_folder: bool = False) -> None:
+        """Audit one path. Its files are named from `shown_as`."""
+        with opened(path, self.effort.scratch) as audited:
+            contents = Contents(audited)
+            layers = tuple(find_layers(contents))
+            links = tuple(trace(contents))
+            evidence = Evidence(audited, contents, links, layers, self.gpus, self.effort)
+            for name, check in CHECKS.items():
+                faults = check(evidence)
+                self._note(name, (replace(f, path=shown_as / audited.name(f.path)) for f in faults))
+            named = [replace(layer, path=shown_as / audited.name(layer.path)) for layer in layers]
+            self.builds.append((audited.declared.name if is_in_folder else None, named))
+            self.glibc_needs += filter(None, map(glibc.needed_by, contents.binaries))
+            archives = {archive: shown_as / audited.name(archive) for archive in contents.archives}
+            if audited.kind is Kind.FOLDER and contents.is_empty:
+                message = "It holds no library, GPU code, conda package or wheel. Check the path."
+                self._note("files", [error(shown_as, message)])
+        for archive, shown in archives.items():
+            try:
+                self.add(archive, shown, is_in_folder=True)
+            except InputError as problem:
+                message = f"{reason(problem, archive)} {problem.next_step}"
+                self._note("files", [error(shown, message, "unreadable archive")])
+
+    def result(self, shown_as: Path) -> Audit:
+        layers = with_alternatives(self.builds)
+        # The packages of a folder need not be meant for one environment.
+        are_one_stack = len(self.builds) > 1 and all(name is None for name, _ in self.builds)
+        self._note("targets", targets.across(layers, self.gpus, shown_as, are_one_stack))
+        return Audit(
+            targets=served_by(layers),
+            layers=tuple(layers),
+            causes=group_by_cause(self.faults, order=list(CHECKS)),
+            glibc=max(self.glibc_needs, default=None),
+            skipped=self.effort.skipped,
+        )
+
+    def _note(self, check: str, faults: Iterable[Fault]) -> None:
+        self.faults += [(check, fault) for fault in faults]

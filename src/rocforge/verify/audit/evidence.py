@@ -1,22 +1,28 @@
 """What every check is given, and what it gives back."""
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from rocforge.catalog.targets import GpuTarget
+from rocforge.verify.audit.audit_target import AuditTarget, Kind
 from rocforge.verify.audit.contents import Binary, Contents, family_of
+from rocforge.verify.audit.effort import Effort
 from rocforge.verify.audit.layers import Layer
 from rocforge.verify.audit.loader import Link
-from rocforge.verify.audit.subject import AuditTarget, Kind
 
 RUNTIMES = {
     "amdhip64": "HIP runtimes",
     "hsa-runtime64": "HSA runtimes",
     "amd_comgr": "copies of comgr",
 }
+_ROCM = re.compile(r"roc(?!ksdb|ket)|hip|amd[_h]|hsa|miopen|migraphx|rccl")
+
+
+def is_rocm(soname: str) -> bool:
+    return bool(_ROCM.match(family_of(soname)))
 
 
 @dataclass(frozen=True)
@@ -25,45 +31,64 @@ class Fault:
     path: Path
     message: str
     """What is wrong, what the user would have seen, and how to mend it."""
+    cause: str = ""
+    """Faults of one check with the same cause are shown together. By default it is the message."""
+    item: str = ""
+    """What differs among the faults of one cause, such as the library that is missing."""
 
 
-def error(path: Path, message: str) -> Fault:
-    return Fault("error", path, message)
+class Reporter(Protocol):
+    def __call__(self, path: Path, message: str, cause: str = "", item: str = "") -> Fault: ...
 
 
-def warning(path: Path, message: str) -> Fault:
-    return Fault("warning", path, message)
+def error(path: Path, message: str, cause: str = "", item: str = "") -> Fault:
+    return Fault("error", path, message, cause, item)
+
+
+def warning(path: Path, message: str, cause: str = "", item: str = "") -> Fault:
+    return Fault("warning", path, message, cause, item)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    subject: AuditTarget
+    audited: AuditTarget
     contents: Contents
     links: tuple[Link, ...]
     layers: tuple[Layer, ...]
     gpus: tuple[GpuTarget, ...]
+    effort: Effort
 
     def libraries(self, family: str) -> list[Binary]:
         return [binary for binary in self.contents.binaries if binary.family == family]
 
     def is_from_conda(self, binary: Binary) -> bool:
         """False for what pip added to an environment, which follows the rules for wheels."""
-        inside = self.subject.inside(binary.path)
-        if self.subject.kind is Kind.ENVIRONMENT and "/site-packages/" in inside:
-            return inside in self.subject.declared.owned
-        return self.subject.is_conda
+        inside = self.audited.inside(binary.path)
+        if self.audited.kind is Kind.ENVIRONMENT and "/site-packages/" in inside:
+            return inside in self.audited.declared.owned
+        return self.audited.is_conda
 
     def is_stock(self, binary: Binary) -> bool:
         """Whether it has nothing to do with ROCm, and came as it is from a distribution."""
-        subject = self.subject
+        audited = self.audited
         families = {binary.family, *map(family_of, binary.elf.needed)}
-        if binary.path == subject.start or RUNTIMES.keys() & families:
+        if binary.path == audited.start or RUNTIMES.keys() & families:
             return False
-        return subject.kind is Kind.SYSTEM or subject.inside(binary.path) in subject.declared.stock
+        return audited.kind is Kind.SYSTEM or audited.inside(binary.path) in audited.declared.stock
 
-    def blame(self, binary: Binary) -> Callable[[Path, str], Fault]:
-        """Distributions have warts, like Tk's need of the host's X11, that no ROCm user meets."""
-        return error if binary in self._in_use else warning
+    def blame(self, binary: Binary) -> Reporter:
+        """Distributions have faults, like Tk's need of the host's X11, that no ROCm user meets."""
+        return error if self.is_in_use(binary) else warning
+
+    def is_in_use(self, binary: Binary) -> bool:
+        """Whether it is more than a distribution's file, or is loaded by one that is."""
+        return binary in self._in_use
+
+    @cached_property
+    def expects_system_rocm(self) -> bool:
+        """Whether this is a wheel that uses ROCm and brings no HIP runtime of its own."""
+        needs_rocm = any(is_rocm(link.name) and not link.provider for link in self.links)
+        return self.audited.kind is Kind.WHEEL and needs_rocm and not self.libraries("amdhip64")
 
     @cached_property
     def _in_use(self) -> set[Binary]:

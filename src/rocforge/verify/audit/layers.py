@@ -1,6 +1,6 @@
 """The layers of a ROCm stack: each library or data folder that is made for certain GPUs."""
 
-import re
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,18 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from rocforge.catalog.optional import OptionalLibrary, optional_library
 from rocforge.catalog.targets import GENERIC, GpuTarget, sorted_targets
-from rocforge.elf.bundles import read_bundles, serves
+from rocforge.elf.bundles import FATBIN, bundles_of, serves
+from rocforge.elf.image import open_image
 from rocforge.elf.kernel_data import target_of
 from rocforge.errors import InputError
+from rocforge.verify.audit.audit_target import AuditTarget
 from rocforge.verify.audit.contents import Binary, Contents, reason
+from rocforge.verify.audit.formats import kpack, tensile
 from rocforge.verify.audit.lookups import data_folder, files_in
 
 MOST_TARGETS = 200
+_CODE = (".co", ".hsaco")
 _UNKNOWN: Mapping[frozenset[GpuTarget], int] = {frozenset(): 1}
-# PyTorch asks these only on the GPUs that they serve, and uses hipBLAS or hipSPARSE elsewhere.
-_OPTIONAL = ("hipblaslt", "hipsparselt")
-_INDEX = re.compile(r"TensileLibrary(?:_lazy)?(_gfx[\w+-]+)?\.(?:dat|yaml)(?:\.\w+)?")
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,17 @@ class Layer:
     kind: Literal["library", "kernels", "databases"]
     parts: Mapping[frozenset[GpuTarget], int]
     """How many bundles, or kinds of file, have each set of targets. A GPU needs them all."""
-    required: bool = True
-    """Without an optional layer, a program is slower but runs."""
+    optional: OptionalLibrary | None = None
+    """The library that it belongs to, if programs run without that one."""
     unreadable: str | None = None
+    kpack_paths: tuple[str, ...] = ()
+    """For a library whose GPU code is in kpack archives, where it looks for them."""
+    elsewhere: tuple[GpuTarget, ...] = ()
+    """In a folder of packages, the GPUs that other builds of its package serve."""
+
+    @property
+    def required(self) -> bool:
+        return self.optional is None
 
     @property
     def named(self) -> tuple[GpuTarget, ...]:
@@ -38,17 +48,23 @@ class Layer:
 
     @cached_property
     def served(self) -> tuple[GpuTarget, ...]:
-        return served_by([self])
+        return served_by([replace(self, elsewhere=())])
 
     def parts_serving(self, gpu: GpuTarget) -> int:
         return sum(count for part, count in self.parts.items() if serves(part, gpu))
 
     def serves(self, gpu: GpuTarget) -> bool:
-        return all(serves(part, gpu) for part in self.parts)
+        """An optional library may lack the GPU in some of its bundles."""
+        enough = any if self.optional and self.kind == "library" else all
+        return enough(serves(part, gpu) for part in self.parts)
+
+    def allows(self, gpu: GpuTarget) -> bool:
+        """Whether it serves the GPU, or another build can be installed in its place."""
+        return self.serves(gpu) or serves(self.elsewhere, gpu)
 
 
 def served_by(layers: Sequence[Layer]) -> tuple[GpuTarget, ...]:
-    """The GPUs that every layer serves, with a feature spelt out only where it matters."""
+    """The GPUs that every layer serves, with a feature named only where it matters."""
     deciding = [layer for layer in layers if layer.required] or layers
     named = {target.processor for layer in deciding for target in layer.named}
     served = []
@@ -56,31 +72,51 @@ def served_by(layers: Sequence[Layer]) -> tuple[GpuTarget, ...]:
         # A bare name means xnack's default, which is off.
         for xnack in (None, True):
             modes = [GpuTarget(processor, sramecc, xnack) for sramecc in (False, True)]
-            working = [gpu for gpu in modes if all(layer.serves(gpu) for layer in deciding)]
+            working = [gpu for gpu in modes if all(layer.allows(gpu) for layer in deciding)]
             served += [GpuTarget(processor, None, xnack)] if working == modes else working
             if working:
                 break
     return sorted_targets(served)
 
 
+def with_alternatives(builds: Sequence[tuple[str | None, Sequence[Layer]]]) -> list[Layer]:
+    """All the layers of named builds. A channel serves a GPU if one build of each package does."""
+    served: dict[str | None, list[GpuTarget]] = {}
+    for name, layers in builds:
+        if name is not None:
+            served.setdefault(name, []).extend(served_by(layers))
+    return [
+        replace(layer, elsewhere=sorted_targets(served.get(name, ())))
+        for name, layers in builds
+        for layer in layers
+    ]
+
+
 def find_layers(contents: Contents) -> Iterator[Layer]:
     # A folder that no library here looks in is known by its name.
-    owners = {folder: "/".join(folder.parts[-3:]).lower() for folder in contents.kernel_folders}
+    owners = {folder: _owner_by_name(folder) for folder in contents.kernel_folders}
     databases = set(contents.database_folders)
     for binary in sorted(contents.binaries, key=lambda binary: binary.path):
-        if layer := _library(binary):
+        if layer := _library(binary, contents):
             yield _limited(layer)
-        if folder := data_folder(binary, contents.subject):
+        if folder := data_folder(binary, contents.audited):
             if binary.family == "miopen":
                 databases.add(folder)
             else:
-                owners[folder] = binary.family
-    for folder, owner in sorted(owners.items()):
-        required = not any(name in owner for name in _OPTIONAL)
-        yield _limited(_kernels(folder, files_in(folder, contents.subject), required))
+                owners[folder] = optional_library(binary.family)
+    for folder, optional in sorted(owners.items()):
+        files = files_in(folder, contents.audited)
+        # Code beside a lone library was not met in a walk, and must be read all the same.
+        code = {folder / file for file in files if file.endswith(_CODE)}
+        contents.code_files += sorted(code - set(contents.code_files))
+        yield _limited(_kernels(folder, files, optional))
     for folder in sorted(databases):
-        if targets := _targets(files_in(folder, contents.subject)):
-            yield _limited(Layer(folder, "databases", {targets: 1}, required=False))
+        if targets := _targets(files_in(folder, contents.audited)):
+            yield _limited(Layer(folder, "databases", {targets: 1}, optional_library("miopen")))
+
+
+def _owner_by_name(folder: Path) -> OptionalLibrary | None:
+    return next(filter(None, map(optional_library, folder.parts[-3:])), None)
 
 
 def _limited(layer: Layer) -> Layer:
@@ -90,26 +126,47 @@ def _limited(layer: Layer) -> Layer:
     return replace(layer, parts=_UNKNOWN, unreadable=excess)
 
 
-def _library(binary: Binary) -> Layer | None:
-    required = binary.family not in _OPTIONAL
+def _library(binary: Binary, contents: Contents) -> Layer | None:
+    optional = optional_library(binary.family)
     try:
-        bundles = read_bundles(binary.path)
+        with open_image(binary.path) as image:
+            if paths := kpack.archive_paths(image):
+                archives = _kpack_targets(binary.path.parent, paths, contents.audited)
+                return Layer(binary.path, "library", {archives: 1}, optional, kpack_paths=paths)
+            bundles = bundles_of(image)
+            if bundles or image.section(FATBIN):
+                contents.bundles[binary.path] = bundles
     except InputError as error:
-        return Layer(binary.path, "library", _UNKNOWN, required, reason(error, binary.path))
+        return Layer(binary.path, "library", _UNKNOWN, optional, reason(error, binary.path))
     parts = Counter(frozenset(bundle.targets) for bundle in bundles if bundle.targets)
-    return Layer(binary.path, "library", parts, required) if parts else None
+    return Layer(binary.path, "library", parts, optional) if parts else None
 
 
-def _kernels(folder: Path, files: list[str], required: bool) -> Layer:
-    """Tensile needs an index that covers the GPU, and code objects that run on it."""
-    code = [file for file in files if file.endswith((".co", ".hsaco"))]
-    parts = [_targets(code)]
-    if helpers := _targets(file for file in code if Path(file).name.startswith("Kernels.so")):
-        parts.append(helpers)
-    indexes = [file for file in files if _INDEX.fullmatch(Path(file).name)]
+def _kpack_targets(
+    origin: Path, paths: Iterable[str], audited: AuditTarget
+) -> frozenset[GpuTarget]:
+    """The GPUs that the archives at a library's search paths are named for."""
+    names = []
+    for path in paths:
+        folder, name = os.path.split(path)
+        start, placeholder, end = name.partition(kpack.PLACEHOLDER)
+        real = audited.resolve(origin / folder)
+        for file in files_in(real, audited) if real else ():
+            if file == name or (placeholder and file.startswith(start) and file.endswith(end)):
+                names.append(file.removeprefix(start) if placeholder else file)
+    return _targets(names)
+
+
+def _kernels(folder: Path, files: list[str], optional: OptionalLibrary | None) -> Layer:
+    """Tensile needs an index that covers the GPU, and the helper kernels for it."""
+    code = [file for file in files if file.endswith(_CODE)]
+    helpers = _targets(file for file in code if Path(file).name.startswith(tensile.HELPERS))
+    # Not every optional library has helpers.
+    parts = [_targets(code), *([helpers] if helpers or not optional else [])]
+    indexes = [file for file in files if tensile.INDEX.fullmatch(Path(file).name)]
     if not indexes or all(map(target_of, indexes)):
         parts.append(_targets(indexes))
-    return Layer(folder, "kernels", Counter(parts), required)
+    return Layer(folder, "kernels", Counter(parts), optional)
 
 
 def _targets(files: Iterable[str]) -> frozenset[GpuTarget]:

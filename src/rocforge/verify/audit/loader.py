@@ -8,14 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from rocforge.elf.glibc import is_glibc
+from rocforge.verify.audit.audit_target import AuditTarget, Kind
 from rocforge.verify.audit.contents import Binary, Contents, family_of, find_text
-from rocforge.verify.audit.subject import AuditTarget, Kind
 
 ORIGIN = re.compile(r"\$(?:ORIGIN\b|\{ORIGIN\})")
-_GLIBC = re.compile(
-    r"ld(?:-linux[\w-]*|64)?\.so\.\d|libnsl\.so\.1|libnss_(?:compat|dns|files)\.so\.2|"
-    r"lib(?:c|m|mvec|dl|rt|pthread|util|resolv|anl|thread_db|BrokenLocale|c_malloc_debug)\.so\.\d"
-)
 _SYSTEM_FOLDERS = ("lib/*-linux-gnu*", "usr/lib/*-linux-gnu*", "lib*", "usr/lib*")
 _OPENS_COMGR = ("amdhip64", "hiprtc")
 _SHOWN_IN_CHAIN = 12
@@ -41,19 +38,15 @@ class Link:
         return " -> ".join([*(item.elf.soname or item.path.name for item in self.chain), self.name])
 
 
-def is_glibc(name: str) -> bool:
-    return bool(_GLIBC.fullmatch(name))
-
-
 def run_paths(binary: Binary) -> tuple[str, ...]:
     return binary.elf.runpath or binary.elf.rpath
 
 
-def expand(entry: str, origin: Path, subject: AuditTarget) -> Path | None:
+def expand(entry: str, origin: Path, audited: AuditTarget) -> Path | None:
     """The folder that a run path names, unless that depends on the machine or the directory."""
     if match := ORIGIN.match(entry):
         return Path(str(origin) + entry[match.end() :])
-    return subject.place(entry)
+    return audited.place(entry)
 
 
 def trace(contents: Contents) -> list[Link]:
@@ -75,8 +68,8 @@ def trace(contents: Contents) -> list[Link]:
 class _Loader:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._subject = contents.subject
-        self._defaults = _default_folders(contents.subject)
+        self._audited = contents.audited
+        self._defaults = _default_folders(contents.audited)
         self.needs = cache(_needs)
         self._folders = cache(self._expand_all)
         self._find = cache(self._look_in)
@@ -111,7 +104,7 @@ class _Loader:
         self, name: str, user: Binary, origin: Path, folders: tuple[Path, ...]
     ) -> tuple[Binary, Path] | None:
         if "/" in name:
-            if not (path := expand(name, origin, self._subject)):
+            if not (path := expand(name, origin, self._audited)):
                 return None
             name, folders = path.name, (path.parent,)
         for folder in folders:
@@ -127,27 +120,27 @@ class _Loader:
         return self._search(name, user, origin, folders)
 
     def _list(self, folder: Path) -> frozenset[str]:
-        real = self._subject.resolve(folder)
+        real = self._audited.resolve(folder)
         try:
             return frozenset(path.name for path in real.iterdir()) if real else frozenset()
         except OSError:
             return frozenset()
 
     def _look_in(self, folder: Path, name: str) -> Binary | None:
-        real = self._subject.resolve(folder / name)
+        real = self._audited.resolve(folder / name)
         return self._contents.binary(real) if real else None
 
     def _expand_all(self, binary: Binary, origin: Path) -> tuple[Path, ...]:
-        folders = (expand(entry, origin, self._subject) for entry in run_paths(binary))
+        folders = (expand(entry, origin, self._audited) for entry in run_paths(binary))
         # A folder that is not here is kept, since a package's dependency may create it.
-        places = (self._subject.resolve(f) or Path(os.path.normpath(f)) for f in folders if f)
+        places = (self._audited.resolve(f) or Path(os.path.normpath(f)) for f in folders if f)
         return tuple(dict.fromkeys(places))
 
     def _interpreter_folders(self, binary: Binary) -> tuple[Path, ...]:
         """conda's Python has a DT_RPATH of lib/, which its extension modules inherit."""
-        inside = self._subject.inside(binary.path)
-        is_module = self._subject.is_conda and inside.startswith("lib/python")
-        return (self._subject.root / "lib",) if is_module else ()
+        inside = self._audited.inside(binary.path)
+        is_module = self._audited.is_conda and inside.startswith("lib/python")
+        return (self._audited.root / "lib",) if is_module else ()
 
 
 def _needs(binary: Binary) -> tuple[str, ...]:
@@ -159,19 +152,19 @@ def _needs(binary: Binary) -> tuple[str, ...]:
     return tuple(name for name in dict.fromkeys(needed) if not is_glibc(name))
 
 
-def _default_folders(subject: AuditTarget) -> tuple[Path, ...]:
-    if subject.kind is not Kind.SYSTEM:
+def _default_folders(audited: AuditTarget) -> tuple[Path, ...]:
+    if audited.kind is not Kind.SYSTEM:
         return ()
-    root = subject.root
+    root = audited.root
     files = map(
-        subject.resolve, [root / "etc/ld.so.conf", *sorted(root.glob("etc/ld.so.conf.d/*"))]
+        audited.resolve, [root / "etc/ld.so.conf", *sorted(root.glob("etc/ld.so.conf.d/*"))]
     )
     listed = [
-        subject.place(line.partition("#")[0].strip())
+        audited.place(line.partition("#")[0].strip())
         for file in files
         if file and file.is_file() and file.stat().st_size < 2**16
         for line in file.read_text(errors="replace").splitlines()
     ]
     usual = [folder for pattern in _SYSTEM_FOLDERS for folder in sorted(root.glob(pattern))]
-    folders = (subject.resolve(folder) for folder in (*listed, *usual) if folder)
+    folders = (audited.resolve(folder) for folder in (*listed, *usual) if folder)
     return tuple(dict.fromkeys(filter(None, folders)))

@@ -1,13 +1,18 @@
 """What conda packages and wheels declare about themselves."""
 
+import base64
+import csv
 import email
+import io
 import json
 import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rocforge.errors import InputError
+from rocforge.system.archives import installed_name
 
 Version = tuple[int, ...]
 
@@ -17,10 +22,28 @@ _LOWER_BOUND = re.compile(r"(?<![<!=])(?:>=?|==?|\s)\s*(\d{1,4})\.(\d{1,4})")
 _STOCK = re.compile(r"(?:^|/)(?:conda-forge|defaults|pkgs/main)[/ ]")
 _MANYLINUX = re.compile(r"manylinux(?:_(\d{1,4})_(\d{1,4})|(\d+))_")
 _OLD_MANYLINUX = {"1": (2, 5), "2010": (2, 12), "2014": (2, 17)}
+_MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64", "linux-ppc64le": "ppc64"}
+_WHEEL_MACHINE = re.compile(r"linux\w*?_(x86_64|aarch64|ppc64)")
+_RELEASE_SUFFIX = re.compile(r"-rocm[\d.]+$")
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    """What a package says of one of its files. A size or hash is None where it cannot be known."""
+
+    package: str
+    size: int | None = None
+    sha256: str | None = None
 
 
 @dataclass(frozen=True)
 class Declared:
+    name: str = ""
+    """The package's, less any ROCm release: `magma` for magma-rocm6.4."""
+    machine: str | None = None
+    """The CPU that it is for, as `Elf.machine` names it."""
+    listing: Mapping[str, Sequence[ListedFile]] | None = None
+    """The files that it should hold, by their paths. Several packages may list one path."""
     dependencies: frozenset[str] = frozenset()
     """Packages that an installer would add, and that are not here to be looked at."""
     glibc: Version | None = None
@@ -34,36 +57,43 @@ class Declared:
 
 
 def of_environment(prefix: Path) -> Declared:
-    floors: list[Version] = []
-    owned: set[str] = set()
+    minimums: list[Version] = []
+    listed: list[tuple[str, ListedFile]] = []
     stock: set[str] = set()
+    machine = None
     for path in sorted(prefix.glob("conda-meta/*.json")):
         record = _read_json(path)
-        floors += _glibc_floors(record)
-        owned.update(_strings(record.get("files")))
+        files = _strings(record.get("files"))
+        minimums += _glibc_minimums(record)
+        machine = _MACHINES.get(str(record.get("subdir")), machine)
+        # conda keeps a noarch package's paths as they were before it was installed.
+        entries = {entry["_path"]: entry for entry in _entries(record.get("paths_data"))}
+        listed += [(file, _installed(path.stem, entries.get(file, {}))) for file in files]
         if _STOCK.search(f"{record.get('channel')} {record.get('url')}"):
-            stock.update(_strings(record.get("files")))
+            stock.update(files)
     return Declared(
-        glibc=max(floors, default=None),
+        machine=machine,
+        listing=_listing(listed),
+        glibc=max(minimums, default=None),
         prefixes=(str(prefix),),
-        owned=frozenset(owned),
+        owned=frozenset(file for file, _ in listed),
         stock=frozenset(stock),
     )
 
 
 def of_package(folder: Path) -> Declared:
     index = _read_json(folder / "info/index.json")
-    listing = folder / "info/paths.json"
-    entries = _read_json(listing).get("paths") if listing.exists() else None
-    placeholders = [
-        entry.get("prefix_placeholder")
-        for entry in (entries if isinstance(entries, list) else [])
-        if isinstance(entry, dict)
-    ]
+    name, paths = str(index.get("name", "the package")), folder / "info/paths.json"
+    entries = _entries(_read_json(paths)) if paths.exists() else []
+    placeholders = _strings([entry.get("prefix_placeholder") for entry in entries])
+    listed = ((entry["_path"], _packaged(name, entry)) for entry in entries)
     return Declared(
+        name=_RELEASE_SUFFIX.sub("", name),
+        machine=_MACHINES.get(str(index.get("subdir"))),
+        listing=_listing(listed) if paths.exists() else None,
         dependencies=_names(_strings(index.get("depends"))),
-        glibc=max(_glibc_floors(index), default=None),
-        prefixes=tuple(sorted({text for text in _strings(placeholders) if text.startswith("/")})),
+        glibc=max(_glibc_minimums(index), default=None),
+        prefixes=tuple(sorted({text for text in placeholders if text.startswith("/")})),
     )
 
 
@@ -72,15 +102,71 @@ def of_wheel(folder: Path) -> Declared:
         messages = map(email.message_from_bytes, map(_read, folder.glob(f"*.dist-info/{file}")))
         return [str(value) for message in messages for value in message.get_all(name, [])]
 
-    floors = [
+    tags = " ".join(headers("WHEEL", "Tag"))
+    minimums = [
         (int(major), int(minor)) if major else _OLD_MANYLINUX.get(old)
-        for major, minor, old in _MANYLINUX.findall(" ".join(headers("WHEEL", "Tag")))
+        for major, minor, old in _MANYLINUX.findall(tags)
     ]
+    name = next(iter(headers("METADATA", "Name")), "the wheel")
+    records = sorted(folder.glob("*.dist-info/RECORD"))
     requirements = headers("METADATA", "Requires-Dist")
     return Declared(
+        name=name,
+        machine=next(iter(_WHEEL_MACHINE.findall(tags)), None),
+        listing=_listing(_recorded(name, records[0])) if records else None,
         dependencies=_names([line for line in requirements if not re.search(r";.*extra", line)]),
-        glibc=min(filter(None, floors), default=None),
+        glibc=min(filter(None, minimums), default=None),
     )
+
+
+def _entries(document: object) -> list[dict[str, Any]]:
+    """The files of a paths.json, or of a record's `paths_data`."""
+    entries = document.get("paths") if isinstance(document, dict) else None
+    return [
+        entry
+        for entry in (entries if isinstance(entries, list) else [])
+        if isinstance(entry, dict) and isinstance(entry.get("_path"), str)
+    ]
+
+
+def _packaged(package: str, entry: Mapping[str, Any]) -> ListedFile:
+    if entry.get("path_type", "hardlink") != "hardlink":
+        return ListedFile(package)
+    size, sha256 = entry.get("size_in_bytes"), entry.get("sha256")
+    return ListedFile(
+        package, size if isinstance(size, int) else None, str(sha256) if sha256 else None
+    )
+
+
+def _installed(package: str, entry: Mapping[str, Any]) -> ListedFile:
+    """An installer writes its prefix into some files, which changes their hashes and sizes."""
+    packaged, in_prefix = _packaged(package, entry), entry.get("sha256_in_prefix")
+    if packaged.sha256 and in_prefix not in (None, packaged.sha256):
+        return ListedFile(package, sha256=str(in_prefix))
+    return ListedFile(package) if entry.get("prefix_placeholder") and not in_prefix else packaged
+
+
+def _recorded(package: str, record: Path) -> Iterator[tuple[str, ListedFile]]:
+    try:
+        for row in filter(None, csv.reader(io.StringIO(_read(record).decode()))):
+            name, checksum, size = row
+            algorithm, _, digest = checksum.partition("=")
+            sha256 = (
+                base64.urlsafe_b64decode(digest + "==").hex() if algorithm == "sha256" else None
+            )
+            if not name.endswith("/"):
+                yield installed_name(name), ListedFile(package, int(size) if size else None, sha256)
+    except (ValueError, csv.Error) as error:
+        raise _damaged(record, "is not a list of files") from error
+
+
+def _listing(files: Iterable[tuple[str, ListedFile]]) -> dict[str, list[ListedFile]]:
+    """Python rewrites its .pyc files, so they are left out, as is any path that leads outside."""
+    listing: dict[str, list[ListedFile]] = {}
+    for name, file in files:
+        if not name.endswith(".pyc") and not name.startswith("/") and ".." not in name.split("/"):
+            listing.setdefault(str(PurePosixPath(name)), []).append(file)
+    return listing
 
 
 def _names(specs: list[str]) -> frozenset[str]:
@@ -88,7 +174,7 @@ def _names(specs: list[str]) -> frozenset[str]:
     return frozenset(match[0].lower() for match in matches if match and match[0][:2] != "__")
 
 
-def _glibc_floors(record: dict[str, Any]) -> list[Version]:
+def _glibc_minimums(record: dict[str, Any]) -> list[Version]:
     specs = _strings(record.get("depends")) + _strings(record.get("constrains"))
     bounds = (_LOWER_BOUND.search(spec[:200]) for spec in specs if spec.startswith("__glibc"))
     return [(int(bound[1]), int(bound[2])) for bound in bounds if bound]

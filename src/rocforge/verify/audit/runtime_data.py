@@ -1,43 +1,41 @@
 """Files that no ELF header names, but that libraries open while they run."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
+from struct import Struct
 
+from rocforge.elf.span import open_span
+from rocforge.verify.audit.audit_target import AuditTarget, Kind
 from rocforge.verify.audit.contents import Binary, family_of, find_text
 from rocforge.verify.audit.evidence import Evidence, Fault, error, warning
-from rocforge.verify.audit.lookups import data_folder, files_in
-from rocforge.verify.audit.subject import AuditTarget, Kind
+from rocforge.verify.audit.lookups import data_folder, data_places, files_in
 
-# The two halves of a lazily loaded kernel share a name. Fallbacks share one description.
-_HALF = re.compile(
-    r"(?:.*/)?(TensileLibrary_(?!lazy_|gfx).+?(?:_fallback|_gfx\w+))(?:_gfx\w+)?(?:-[\w+-]+)?"
-    r"\.(?:(co|hsaco)|dat|yaml)(?:\.\w+)?"
-)
+_SQLITE = Struct(">16sHB9xI")
 _COMPILER = rb"/(?:usr|opt)/[\w./-]{0,200}clang\+\+[\w.-]{0,20}\0"
 _GPU_NAMES = rb"/[^\0\n]{0,1024}?/amdgpu\.ids\0"
 _ROCRAND_HEADER = "rocrand/rocrand_xorwow.h"
 
 
 def check(evidence: Evidence) -> Iterator[Fault]:
-    subject = evidence.subject
+    audited = evidence.audited
     for title in ("rocBLAS", "hipBLASLt"):
         for library in evidence.libraries(title.lower()):
-            yield from _tensile(library, title, subject)
+            yield from _tensile(library, title, audited)
     for layer in evidence.layers:
-        if layer.kind == "kernels":
-            yield from _halves(layer.path, subject)
+        if layer.kind == "databases":
+            for file in files_in(layer.path, audited):
+                yield from _sqlite(layer.path / file)
     for library in evidence.libraries("miopen"):
-        yield from _miopen_headers(library, subject)
-        yield from _miopen_compiler(library, subject)
-        yield from _miopen_databases(library, subject)
+        yield from _miopen_headers(library, audited)
+        yield from _miopen_compiler(library, audited)
+        yield from _miopen_databases(library, audited)
     for library in evidence.libraries("drm_amdgpu"):
-        yield from _gpu_names(library, subject)
+        yield from _gpu_names(library, audited)
 
 
-def _tensile(library: Binary, title: str, subject: AuditTarget) -> Iterator[Fault]:
-    if not data_folder(library, subject) and not subject.may_come_from(library.family, "tensile"):
-        place = subject.name(library.path.parent / library.family / "library")
+def _tensile(library: Binary, title: str, audited: AuditTarget) -> Iterator[Fault]:
+    if not data_folder(library, audited) and not audited.may_come_from(library.family, "tensile"):
+        place = audited.name(library.path.parent / data_places(library)[-1])
         yield error(
             library.path,
             f"{title} finds no Tensile files beside it. The first matrix product fails with "
@@ -45,31 +43,38 @@ def _tensile(library: Binary, title: str, subject: AuditTarget) -> Iterator[Faul
         )
 
 
-def _halves(folder: Path, subject: AuditTarget) -> Iterator[Fault]:
-    halves = list(filter(None, map(_HALF.fullmatch, files_in(folder, subject))))
-    code = {half[1] for half in halves if half[2]}
-    descriptions = {half[1] for half in halves if not half[2]}
-    # Pruning to a GPU that needs no fallbacks leaves their descriptions behind, harmlessly.
-    unused = {name for name in descriptions - code if name.endswith("_fallback")}
-    if alone := sorted((code ^ descriptions) - unused):
+def _sqlite(path: Path) -> Iterator[Fault]:
+    with open_span(path) as file:
+        header = file.peek(0, _SQLITE.size).ljust(_SQLITE.size, b"\0")
+    magic, page_size, write_version, pages = _SQLITE.unpack(header)
+    if header.startswith(b"version https://git-lfs") or (
+        magic == b"SQLite format 3\0" and file.size < pages * page_size
+    ):
+        yield error(
+            path,
+            "This MIOpen database is cut short, or is only Git LFS's pointer to one. "
+            "Convolutions fail when MIOpen opens it. Install it again.",
+            "damaged database",
+        )
+    elif magic == b"SQLite format 3\0" and write_version == 2:
         yield warning(
-            folder,
-            f"A description (.dat) or its code (.co, .hsaco) is missing for {alone[0]}"
-            f"{f' and {len(alone) - 1} more' if alone[1:] else ''}. Matrix products of those "
-            "types fail. Copy the files again, with those that belong to no one GPU.",
+            path,
+            "This MIOpen database is in SQLite's WAL mode, which needs to write beside it. In a "
+            "read-only or shared environment it cannot be opened. Run `PRAGMA journal_mode=DELETE` "
+            "on it before you package it.",
         )
 
 
-def _miopen_headers(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
+def _miopen_headers(library: Binary, audited: AuditTarget) -> Iterator[Fault]:
     includes = (library.path.parent / up / "include" for up in ("..", "../.."))
-    if any(subject.resolve(folder / _ROCRAND_HEADER) for folder in includes):
+    if any(audited.resolve(folder / _ROCRAND_HEADER) for folder in includes):
         return
     # MIOpen embeds its kernels' sources, and older dropout kernels did without rocRAND.
     is_older = find_text(library.path, b"MIOpenDropout") and not find_text(
         library.path, rb"rocrand_xorwow\.h"
     )
-    if not is_older and not subject.may_come_from("rocrand"):
-        yield (warning if subject.kind is Kind.LIBRARY else error)(
+    if not is_older and not audited.may_come_from("rocrand"):
+        yield (warning if audited.kind is Kind.LIBRARY else error)(
             library.path,
             f"MIOpen compiles kernels at run time, and include/{_ROCRAND_HEADER} is missing. "
             'Dropout and recurrent layers fail with "miopenStatusUnknownError". '
@@ -77,10 +82,10 @@ def _miopen_headers(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
         )
 
 
-def _miopen_compiler(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
+def _miopen_compiler(library: Binary, audited: AuditTarget) -> Iterator[Fault]:
     if {"amd_comgr", "hiprtc"} & set(map(family_of, library.elf.needed)):
         return
-    if compiler := _absent_path(library, _COMPILER, subject):
+    if compiler := _absent_path(library, _COMPILER, audited):
         yield warning(
             library.path,
             f"MIOpen was built without comgr, and names {compiler} to compile its kernels. "
@@ -89,9 +94,9 @@ def _miopen_compiler(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
         )
 
 
-def _miopen_databases(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
-    folder = data_folder(library, subject)
-    if not (folder and any(folder.iterdir())) and not subject.may_come_from("miopen"):
+def _miopen_databases(library: Binary, audited: AuditTarget) -> Iterator[Fault]:
+    folder = data_folder(library, audited)
+    if not (folder and any(folder.iterdir())) and not audited.may_come_from("miopen"):
         yield warning(
             library.path,
             "MIOpen has no databases in share/miopen/db. Unless they are built into it, the "
@@ -100,18 +105,18 @@ def _miopen_databases(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
         )
 
 
-def _gpu_names(library: Binary, subject: AuditTarget) -> Iterator[Fault]:
-    if path := _absent_path(library, _GPU_NAMES, subject):
+def _gpu_names(library: Binary, audited: AuditTarget) -> Iterator[Fault]:
+    if path := _absent_path(library, _GPU_NAMES, audited):
         yield warning(
             library.path,
-            f"libdrm looks for {path}, which is not in the {subject.kind}. On a machine without "
+            f"libdrm looks for {path}, which is not in the {audited.kind}. On a machine without "
             'it, programs print "amdgpu.ids: No such file or directory" and GPUs lose their '
             "names. Use a libdrm that ships the file and is told where, as conda-forge's is.",
         )
 
 
-def _absent_path(library: Binary, pattern: bytes, subject: AuditTarget) -> str | None:
-    """A path that is compiled into the library, if it leads to nothing in the subject."""
+def _absent_path(library: Binary, pattern: bytes, audited: AuditTarget) -> str | None:
+    """A path that is compiled into the library, if it leads to nothing under audit."""
     path = find_text(library.path, pattern)
-    place = subject.place(path) if path else None
-    return None if place and subject.resolve(place) else path
+    place = audited.place(path) if path else None
+    return None if place and audited.resolve(place) else path

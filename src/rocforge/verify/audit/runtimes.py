@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rocforge.verify.audit.audit_target import Kind
 from rocforge.verify.audit.contents import Binary
 from rocforge.verify.audit.evidence import RUNTIMES, Evidence, Fault, error, warning
-from rocforge.verify.audit.subject import Kind
 
 
 def check(evidence: Evidence) -> Iterator[Fault]:
@@ -17,9 +17,9 @@ def check(evidence: Evidence) -> Iterator[Fault]:
             continue
         paths = sorted(binary.path for binary in distinct.values())
         # A system may keep several releases side by side, for different programs.
-        yield (warning if evidence.subject.kind is Kind.SYSTEM else error)(
+        yield (warning if evidence.audited.kind is Kind.SYSTEM else error)(
             paths[-1],
-            f"There are {len(paths)} {title}: {', '.join(map(evidence.subject.name, paths))}. "
+            f"There are {len(paths)} {title}: {', '.join(map(evidence.audited.name, paths))}. "
             "A process that loads more than one crashes or sees no GPU, and otherwise the order "
             "of imports decides which it gets. Keep one, and link everything against it.",
         )

@@ -43,7 +43,7 @@ def diagnose(machine: Machine, channel: str, prefix: Path | None = None) -> Diag
         verdicts = [by_the_table(gpu, gpus) for gpu in gpus]
         findings += table_findings(verdicts)
     else:
-        result = audit([prefix])
+        result = audit([prefix], thorough=False)
         per_device = overrides.has_per_device_override(prefix)
         verdicts = [by_the_audit(gpu, gpus, result, machine, per_device) for gpu in gpus]
         findings += environment_findings(verdicts, result, machine, prefix)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from rocforge.catalog.model import Release
 from rocforge.catalog.table import load_table
 from rocforge.catalog.targets import GpuTarget
+from rocforge.elf.glibc import dotted
 from rocforge.system.gpus import Gpu
-from rocforge.verify.audit.glibc import dotted
 from rocforge.verify.doctor import overrides
 from rocforge.verify.report import Finding
 

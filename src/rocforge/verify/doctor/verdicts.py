@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
+from rocforge.elf.glibc import dotted
 from rocforge.system.gpus import Gpu
 from rocforge.verify.audit import Audit
-from rocforge.verify.audit.glibc import dotted
 from rocforge.verify.doctor import advice, overrides
 from rocforge.verify.doctor.advice import Choice
 from rocforge.verify.doctor.machine import Machine

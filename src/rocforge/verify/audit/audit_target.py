@@ -44,6 +44,12 @@ class AuditTarget:
     def is_conda(self) -> bool:
         return self.kind in (Kind.ENVIRONMENT, Kind.PACKAGE)
 
+    @property
+    def may_hold_packages(self) -> bool:
+        """Whether archives in it are what the user asks about, and not a cache or a tool's data."""
+        is_subfolder = self.kind is Kind.ENVIRONMENT and self.start != self.root
+        return self.kind is Kind.FOLDER or is_subfolder
+
     def name(self, path: Path) -> str:
         """How findings name a path: from the audited folder, or from the audited file's."""
         return os.path.relpath(path, self.start if self.start.is_dir() else self.start.parent)
@@ -79,8 +85,6 @@ def opened(path: Path, scratch: Path | None) -> Iterator[AuditTarget]:
     if not path.exists():
         raise InputError(f"{path} does not exist.", "Check the path.")
     if path.is_file() and path.name.endswith(archives.SUFFIXES):
-        if scratch:
-            scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="audit-", dir=scratch) as name:
             root = Path(name).resolve()
             archives.unpack(path, root)

@@ -1,0 +1,1 @@
+"""Readers for the formats that only the audit looks into."""

@@ -1,0 +1,178 @@
+"""Every piece of GPU code, in a library or beside it, must be one that the runtime can load."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocforge.catalog.targets import GpuTarget
+from rocforge.elf import compression
+from rocforge.elf.bundles import FATBIN
+from rocforge.elf.image import Image
+from rocforge.elf.kernel_data import target_of
+from rocforge.elf.linkage import highest_version
+from rocforge.elf.offload import Bundle, Entry, in_stored_order, read_bundle, starts_bundle
+from rocforge.elf.pointers import pointers, record_places
+from rocforge.elf.span import Span, open_span
+from rocforge.errors import InputError
+from rocforge.verify.audit.contents import Binary, find_text, reason
+from rocforge.verify.audit.evidence import Evidence, Fault, error
+from rocforge.verify.audit.formats import code_objects
+from rocforge.verify.audit.formats.code_objects import CodeObject, read_code_object
+
+# The first HIP that can read compressed bundles or version 6 code objects.
+_MODERN_HIP = (6, 2)
+_NOT_FOR_ONE_GPU = re.compile(r"host-|[a-z0-9]+-(?:spirv|nvptx)")
+_FOR_HIP = ("hip-", "hipv4-", "hcc-", "openmp-")
+
+
+@dataclass
+class _Demands:
+    """What a file's code asks of the runtime."""
+
+    code: set[CodeObject] = field(default_factory=set)
+    is_compressed: bool = False
+
+
+def check(evidence: Evidence) -> Iterator[Fault]:
+    runtimes = [_Runtime(binary) for binary in evidence.libraries("amdhip64")]
+    for path in (*evidence.contents.bundles, *evidence.contents.code_files):
+        reader = _Reader(evidence)
+        try:
+            reader.read(path)
+        except InputError as problem:
+            yield error(
+                path,
+                f"{reason(problem, path)} Kernels from it fail to load, or hang the GPU. "
+                "Install or build it again.",
+                "damaged",
+            )
+        # With several runtimes there is no telling which one a file is meant for.
+        if len(runtimes) == 1 and (lack := runtimes[0].lacks(reader.demands, evidence.gpus)):
+            yield error(
+                path,
+                f"It has {lack}, which {evidence.audited.name(runtimes[0].binary.path)} is too old "
+                'to load. Kernels fail with "invalid device function" or "no kernel image". '
+                "Build it with that ROCm's compiler, or install a newer HIP.",
+                "too new",
+            )
+
+
+class _Runtime:
+    def __init__(self, binary: Binary) -> None:
+        self.binary = binary
+        # HIP's newest symbol version is that of its own release, or of the one before.
+        version = highest_version(binary.elf.version_definitions, "hip")
+        self._is_old = version is not None and version < _MODERN_HIP
+        self._families: dict[str, bool] = {}
+
+    def lacks(self, demands: _Demands, gpus: tuple[GpuTarget, ...]) -> str | None:
+        wanted = [
+            code
+            for code in sorted(demands.code, key=str)
+            if not gpus or not code.target or any(map(code.target.may_run_on, gpus))
+        ]
+        for code in wanted:
+            if code.target and code.target.is_generic and not self._knows(code.target.processor):
+                return f"generic code for {code.target.processor}"
+            if code.version >= 6 and self._is_old:
+                return f"code objects of version {code.version}"
+        return "compressed bundles" if demands.is_compressed and self._is_old else None
+
+    def _knows(self, family: str) -> bool:
+        """A HIP that can choose generic code has the family's name in a table."""
+        if family not in self._families:
+            self._families[family] = bool(find_text(self.binary.path, family.encode()))
+        return self._families[family]
+
+
+class _Reader:
+    """Reads the GPU code of one file, and raises InputError at the first fault."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._effort = evidence.effort
+        self.demands = _Demands()
+
+    def read(self, path: Path) -> None:
+        with open_span(self._evidence.audited.resolve(path) or path, path.name) as file:
+            if path in self._evidence.contents.bundles:
+                bundles = self._evidence.contents.bundles[path]
+                _require_registered(Image(file), bundles)
+                for number, bundle in enumerate(bundles, start=1):
+                    self._read_bundle(file, bundle, f"Bundle {number} of {len(bundles)}")
+                return
+            label = target_of(f"{path.parent.name}/{path.name}" if _is_split(path) else path.name)
+            if not starts_bundle(file):
+                self._accept(read_code_object(file), label, file)
+                return
+            bundle = read_bundle(file)
+            self._read_bundle(file, bundle, "Its bundle")
+            if label and not any(target.may_run_on(label) for target in bundle.targets):
+                raise file.damaged(f"it is named for {label}, and has no code for that GPU")
+
+    def _read_bundle(self, file: Span, bundle: Bundle, title: str) -> None:
+        stored = Span(title, file.descriptor, bundle.offset, bundle.size)
+        entries = in_stored_order(bundle.entries)
+        for entry in entries:
+            is_for_hip = entry.target and entry.id.startswith(_FOR_HIP)
+            if not is_for_hip and not _NOT_FOR_ONE_GPU.match(entry.id):
+                raise stored.damaged(f"it has an entry for no known kind of GPU, {entry.id[:60]!r}")
+        entries = [entry for entry in entries if entry.target]
+        if bundle.envelope is None:
+            self._read_entries(stored, entries)
+            return
+        self.demands.is_compressed = True
+        if not self._effort.may_decompress(bundle.envelope.content_size):
+            for entry in entries[:1]:
+                start = _first_bytes(bundle.envelope, stored, entry)
+                self._accept(code_objects.parse_header(start, stored), entry.target, stored)
+            return
+        with tempfile.TemporaryFile(dir=self._effort.scratch) as plain:
+            plain.writelines(compression.decompress(bundle.envelope, stored))
+            plain.flush()
+            self._read_entries(Span(title, plain.fileno(), 0, plain.tell()), entries)
+
+    def _read_entries(self, bundle: Span, entries: list[Entry]) -> None:
+        for entry in entries:
+            name = f"The {entry.target} code of {bundle.name.lower()}"
+            span = Span(name, bundle.descriptor, bundle.start + entry.offset, entry.size)
+            self._accept(read_code_object(span), entry.target, span)
+
+    def _accept(self, code: CodeObject, label: GpuTarget | None, source: Span) -> None:
+        if code.version > code_objects.NEWEST_VERSION:
+            raise source.unsupported(f"it is a code object of the unknown version {code.version}")
+        if label and not code.suits(label):
+            actual = code.target or "another GPU"
+            raise source.damaged(f"it is labelled {label}, but was compiled for {actual}")
+        self.demands.code.add(code)
+
+
+def _is_split(path: Path) -> bool:
+    """Whether the file lies in one GPU's subfolder of a kernel folder."""
+    return path.parent.name.startswith("gfx")
+
+
+def _first_bytes(envelope: compression.Envelope, stored: Span, entry: Entry) -> bytes:
+    """An entry's ELF header, with as little as possible decompressed."""
+    data, position = b"", 0
+    for chunk in compression.decompress(envelope, stored, 1 << 14):
+        data += chunk[max(entry.offset - position, 0) :]
+        position += len(chunk)
+        if len(data) >= code_objects.HEADER_SIZE:
+            break
+    return data
+
+
+def _require_registered(image: Image, bundles: list[Bundle]) -> None:
+    """A bundle of zeros looks like padding, but HIP still has a record that points at it."""
+    section = image.section(FATBIN)
+    if section is None or not section.is_loaded or not image.loads:
+        return
+    starts = {section.address + bundle.offset - section.offset for bundle in bundles}
+    addresses = range(section.address, section.address + section.size)
+    targets = {pointer.place: pointer.target for pointer in pointers(image, into=addresses)}
+    places = list(record_places(image))
+    if lost := sum(targets.get(place) not in starts for place in places):
+        raise image.file.damaged(f"{lost} of the {len(places)} bundles that it registers are lost")
