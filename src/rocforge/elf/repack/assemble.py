@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
+from rocforge.elf.dependencies import Library
 from rocforge.elf.kernel_data import copy_kernel_data
 from rocforge.elf.prune import Prune
 from rocforge.elf.relocate import Relocate
-from rocforge.elf.repack.selection import Library, Selection
+from rocforge.elf.repack.selection import Selection
 from rocforge.elf.rewrite import ElfStep, rewrite
 
 

@@ -1,13 +1,14 @@
 """Finding a component's files, and the libraries that must come with them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path, PurePath
 
-from rocforge.elf.glibc import is_glibc
-from rocforge.elf.linkage import Elf, is_elf, read_elf
+from rocforge.elf.dependencies import Library, follow_links
+from rocforge.elf.linkage import is_elf
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import MachineError
 
@@ -28,7 +29,7 @@ class Tree:
         return PurePath("/", path.relative_to(self.root))
 
     def glob(self, folders: Iterable[str], pattern: str) -> Iterator[tuple[str, Path]]:
-        """The names and real paths of what matches, in the order of `folders`."""
+        """Yield the names and real paths of what matches, in the order of `folders`."""
         for folder in folders:
             for match in self._expand(self.rocm_path / folder / pattern):
                 if (real := self.resolve(match)).exists():
@@ -50,12 +51,6 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Library:
-    path: Path
-    elf: Elf
-
-
-@dataclass(frozen=True)
 class Selection:
     libraries: Mapping[str, Library]
     """By soname."""
@@ -67,61 +62,46 @@ class Selection:
     licences: Mapping[str, Path]
 
 
-def select(order: RepackSpec, tree: Tree) -> Selection:
+def select(spec: RepackSpec, tree: Tree) -> Selection:
     libraries = {}
-    for name in (*order.libraries, *order.optional):
-        library = _find(tree, order.library_dirs, name, f"{name}.[0-9]*")
+    for name in (*spec.libraries, *spec.optional):
+        library = _find(tree, spec.library_dirs, name, f"{name}.[0-9]*")
         if library:
             libraries[library.elf.soname or name] = library
-        elif name in order.libraries:
+        elif name in spec.libraries:
             raise MachineError(
-                f"{name} is not in {tree.rocm_path} (looked in {', '.join(order.library_dirs)}).",
-                f"Install ROCm's {order.component}.",
+                f"{name} is not in {tree.rocm_path} (looked in {', '.join(spec.library_dirs)}).",
+                f"Install ROCm's {spec.component}.",
             )
-    private, external = _follow(order, tree, libraries)
-    licences = [*order.licences]
-    licences += [folder for name in private for folder in (_policy(order, name) or "").split()]
+    private, external = follow_links(libraries, partial(_find_private, spec, tree))
+    licences = [*spec.licences]
+    licences += [
+        folder for name in private for folder in (_licence_folders(spec, name) or "").split()
+    ]
     beside = [str(tree.inside(library.path.parent)) for library in libraries.values()][:1]
     return Selection(
         libraries=libraries,
         private=private,
         external=external,
-        headers=dict(
-            reversed([m for p in order.headers for m in tree.glob(order.include_dirs, p)])
-        ),
-        data=dict(_data(order, tree, beside or ["lib"])),
+        headers=dict(reversed([m for p in spec.headers for m in tree.glob(spec.include_dirs, p)])),
+        data=dict(_data(spec, tree, beside or ["lib"])),
         licences=dict(_licences(tree, licences)),
     )
 
 
 def _find(tree: Tree, folders: Iterable[str], *patterns: str) -> Library | None:
     matches = (path for folder in folders for p in patterns for _, path in tree.glob([folder], p))
-    return next((Library(path, read_elf(path)) for path in matches if is_elf(path)), None)
+    return next((Library.read(path) for path in matches if is_elf(path)), None)
 
 
-def _follow(
-    order: RepackSpec, tree: Tree, libraries: Mapping[str, Library]
-) -> tuple[dict[str, Library], frozenset[str]]:
-    """Walk what `libraries` link, bringing along all that no other package provides."""
-    private: dict[str, Library] = {}
-    external = set()
-    waiting = [([name], library) for name, library in libraries.items()]
-    while waiting:
-        chain, library = waiting.pop()
-        for soname in library.elf.needed:
-            if is_glibc(soname) or soname in (*libraries, *private):
-                continue
-            if any(fnmatchcase(soname, pattern) for pattern in order.external):
-                external.add(soname)
-                continue
-            private[soname] = _bring(order, tree, library, [*chain, soname])
-            waiting.append(([*chain, soname], private[soname]))
-    return dict(sorted(private.items())), frozenset(external)
-
-
-def _bring(order: RepackSpec, tree: Tree, user: Library, chain: list[str]) -> Library:
+def _find_private(
+    spec: RepackSpec, tree: Tree, user: Library, chain: Sequence[str]
+) -> Library | None:
+    """Find a linked library to bring along. Return None if another package provides it."""
     soname = chain[-1]
-    if _policy(order, soname) is None:
+    if any(fnmatchcase(soname, pattern) for pattern in spec.external):
+        return None
+    if _licence_folders(spec, soname) is None:
         raise MachineError(
             f"No rule says where {soname} comes from ({' -> '.join(chain)}).",
             "Add one that sets `from_conda` or `private`; see docs/releases.md.",
@@ -131,7 +111,7 @@ def _bring(order: RepackSpec, tree: Tree, user: Library, chain: list[str]) -> Li
         entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
         for entry in user.elf.runpath or user.elf.rpath
     ]
-    library = _find(tree, [*run_path, *order.library_dirs, *order.system_dirs], soname)
+    library = _find(tree, [*run_path, *spec.library_dirs, *spec.system_dirs], soname)
     if not library:
         raise MachineError(
             f"{soname} is not installed ({' -> '.join(chain)}).",
@@ -140,12 +120,13 @@ def _bring(order: RepackSpec, tree: Tree, user: Library, chain: list[str]) -> Li
     return library
 
 
-def _policy(order: RepackSpec, soname: str) -> str | None:
-    return next((v for pattern, v in order.private.items() if fnmatchcase(soname, pattern)), None)
+def _licence_folders(spec: RepackSpec, soname: str) -> str | None:
+    """Return None for a library that no rule allows to be brought along."""
+    return next((v for pattern, v in spec.private.items() if fnmatchcase(soname, pattern)), None)
 
 
-def _data(order: RepackSpec, tree: Tree, beside: list[str]) -> Iterator[tuple[str, Path]]:
-    for destination, patterns in order.data.items():
+def _data(spec: RepackSpec, tree: Tree, beside: list[str]) -> Iterator[tuple[str, Path]]:
+    for destination, patterns in spec.data.items():
         folders = (path for p in patterns for _, path in tree.glob(beside, p) if path.is_dir())
         if folder := next(folders, None):
             yield destination, folder
