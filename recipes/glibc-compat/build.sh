@@ -3,11 +3,14 @@
 set -euo pipefail
 
 library=librocforge-glibc-compat.so.1
-sysroot=$BUILD_PREFIX/x86_64-conda-linux-gnu/sysroot
+gcc=x86_64-conda-linux-gnu-gcc
+
+# conda-forge's specs would add a run path to the compiler's own folder.
+"$gcc" -dumpspecs >"$SRC_DIR/builtin.specs"
 
 mkdir -p "$PREFIX/lib"
 cd "$RECIPE_DIR/src"
-"${CC:-x86_64-conda-linux-gnu-gcc}" --sysroot="$sysroot" -B"$sysroot/usr/lib64" \
+"$gcc" -specs="$SRC_DIR/builtin.specs" \
   -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -fPIC -shared -s \
   -Wl,-soname,$library,--version-script=versions.map,--no-undefined,--as-needed \
   -Wl,-z,relro,-z,now,-z,noexecstack \

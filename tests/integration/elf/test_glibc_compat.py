@@ -26,8 +26,7 @@ from rocforge.resources import DATA
 from rocforge.roots.root import ensure_root
 from rocforge.roots.sandbox import Bubblewrap
 from rocforge.roots.spec import RootSpec
-from rocforge.system.conda import tool_environment
-from rocforge.verify.smoke.old_glibc import OldGlibc
+from rocforge.system.old_toolchain import OldToolchain
 from support.bundles import plain_bundle
 from support.elf import make_library
 from support.elf_loading import loaded_bundles
@@ -42,14 +41,14 @@ SUPPLIED = {
 
 @pytest.fixture(scope="module")
 def old(settings):
-    return OldGlibc.install(settings, Progress())
+    return OldToolchain.install(settings, Progress())
 
 
 @pytest.fixture(scope="module")
 def compat(old, tmp_path_factory):
-    """The library as its recipe's script builds it, but by the host's compiler."""
+    """The library as its recipe's script builds it."""
     prefix = tmp_path_factory.mktemp("compat")
-    variables = {"PREFIX": prefix, "BUILD_PREFIX": old.prefix, "CC": "gcc"}
+    variables = {"PREFIX": prefix, "SRC_DIR": prefix, "PATH": f"{old.gcc.parent}:{os.defpath}"}
     variables["RECIPE_DIR"] = recipe = DATA / "recipes/glibc-compat"
     built = subprocess.run(
         ["bash", recipe / "build.sh"], env=os.environ | variables, capture_output=True, text=True
@@ -93,6 +92,7 @@ def test_the_library_has_what_the_table_promises_and_no_default_version(compat):
     exported = set(re.findall(r" [^A] (\S+)", listing.stdout))
     assert exported == {f"{name}@{COMPAT_VERSION}" for name in SUPPLIED}
     assert glibc_needed_by([read_elf(compat)]) <= FLOOR
+    assert read_elf(compat).rpath == read_elf(compat).runpath == ()
 
 
 def test_each_supplied_function_does_what_a_new_glibcs_own_does(folder, runners):
@@ -140,12 +140,10 @@ PROGRAM = "char *answer(int); int puts(const char *); int main() { puts(answer(1
 
 
 def test_a_cpp_library_with_packed_relocations_links_with_old_and_new_toolchains(
-    folder, runners, old, settings
+    folder, runners, old
 ):
-
-    runtime = tool_environment(["libstdcxx"], settings, Progress()) / "lib"
     for name in ("libstdc++.so.6", "libgcc_s.so.1"):
-        (folder / name).write_bytes((runtime / name).read_bytes())
+        (folder / name).write_bytes((old.prefix / "lib" / name).read_bytes())
     (folder / "answer.cpp").write_text(LIBRARY)
     (folder / "main.c").write_text(PROGRAM)
     flags = ["-shared", "-fPIC", "-Wl,-z,pack-relative-relocs"]
@@ -153,13 +151,13 @@ def test_a_cpp_library_with_packed_relocations_links_with_old_and_new_toolchains
     assert glibc_needed_by([read_elf(folder / "libanswer.so")]) >= (2, 36)
     rewrite(folder / "libanswer.so", [LowerGlibc(FLOOR)])
 
-    link = ["gcc", "main.c", "-o", "main", "-L.", "-lanswer", f"-Wl,-rpath,{folder}"]
-    for glibc, linker, flags in (
-        ("2.28", "host", old.compiler_flags),
-        ("host", "host", ["-fuse-ld=gold"]),
-        ("sid", "sid", []),
+    link = ["main.c", "-o", "main", "-L.", "-lanswer", f"-Wl,-rpath,{folder}"]
+    for glibc, linker, gcc in (
+        ("2.28", "host", [old.gcc]),
+        ("host", "host", ["gcc", "-fuse-ld=gold"]),
+        ("sid", "sid", ["gcc"]),
     ):
-        runners[linker](*link, *flags)
+        runners[linker](*gcc, *link)
         assert runners[glibc](folder / "main") == "pointers\n", glibc
 
 
