@@ -4,11 +4,11 @@ import errno
 import hashlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rocforge.drafts import draft_in
 from rocforge.errors import InputError
 
 
@@ -41,15 +41,11 @@ def sha256_of(path: Path) -> str:
 @contextmanager
 def replacing(destination: Path) -> Iterator[Path]:
     """Yield a path to write, which takes `destination`'s place only if the block succeeds."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    partial = destination.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with draft_in(destination.parent) as partial:
         yield partial
         with partial.open("rb") as stream:
             os.fsync(stream.fileno())
         partial.replace(destination)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_atomically(destination: Path, content: str | bytes) -> None:

@@ -57,6 +57,27 @@ def set_aside(path: Path) -> Path:
     return path.rename(spare_name(path))
 
 
+def put_in_place(draft: Path, destination: Path) -> Path | None:
+    """Rename a finished file. Return the new name of another file that had to make way for it."""
+    is_taken = os.path.lexists(destination) and not have_same_content(draft, destination)
+    moved = set_aside(destination) if is_taken else None
+    draft.replace(destination)
+    return moved
+
+
+def have_same_content(first: Path, second: Path) -> bool:
+    """Compare two files, or two folders with all that is in them."""
+
+    def fingerprints(path: Path) -> dict[str, str]:
+        return {name: _fingerprint(path / name) for name in ("", *files_in(path))}
+
+    return fingerprints(first) == fingerprints(second)
+
+
+def note_of_move(moved: Path) -> str:
+    return f"    a file that was in the way is now {moved}"
+
+
 def files_in(folder: Path) -> Iterator[str]:
     """Yield the relative name of everything but real folders. Links are not followed."""
     for parent, folders, files in os.walk(folder):

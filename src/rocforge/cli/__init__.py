@@ -8,6 +8,7 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 from urllib.parse import unquote
@@ -44,7 +45,10 @@ def run() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, in an ASCII locale
-    sys.exit(main())
+    code = main()
+    with suppress(OSError):  # `main` has reported it, and Python would do so again
+        sys.stdout.close()
+    sys.exit(code)
 
 
 def _run_command(words: list[str]) -> None:
@@ -53,6 +57,9 @@ def _run_command(words: list[str]) -> None:
             raise InputError(f"{word[:200]!r} holds a NUL character.", "Remove it.")
     try:
         _application()(words, prog_name="rocforge")
+    except SystemExit:
+        sys.stdout.flush()  # a result that could not be written is a failure
+        raise
     except (RuntimeError, ValueError):
         # Some arguments may be a URL or a path, and only the command knows which. These errors
         # are what pathlib and the codecs raise if it was an unusable one.

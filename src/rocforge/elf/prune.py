@@ -1,7 +1,6 @@
 """Keeping only some GPUs' code in a library, or their files in a folder of kernel data."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from rocforge.catalog.optional import optional_library
 from rocforge.catalog.targets import GpuTarget, sorted_targets
+from rocforge.drafts import draft_in
 from rocforge.elf.bundles import bundles_of, serves
 from rocforge.elf.compact import write_compacted
 from rocforge.elf.fatbin import KEEP_WHOLE, Fatbin, read_fatbin, require_movable
@@ -21,6 +21,7 @@ from rocforge.elf.rebundle import Digests
 from rocforge.elf.rewrite import rewrite
 from rocforge.elf.soundness import require_sound
 from rocforge.errors import InputError
+from rocforge.ownership import files_in, have_same_content
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,13 @@ def prune_library(source: Path, destination: Path, gpus: Sequence[GpuTarget]) ->
 
 def prune_folder(source: Path, destination: Path, gpus: Sequence[GpuTarget]) -> Pruned:
     """Copy a folder without other GPUs' kernel data, and prune each library in the copy."""
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise InputError(f"{destination} already exists.", "Name a new or empty folder.")
-    if destination.resolve().is_relative_to(source.resolve()):
+    if source.resolve() in destination.resolve().parents:
         raise InputError(f"{destination} is inside {source}.", "Name a folder outside it.")
     names = files_under(source)
+    taken = InputError(f"{destination} already exists.", "Name a new or empty folder.")
+    is_input = destination.resolve() == source.resolve()
+    if is_input or destination.is_file() or not set(names).issuperset(files_in(destination)):
+        raise taken
     data_targets = sorted_targets(filter(None, map(target_of, names)))
     libraries = {
         source.resolve() / name: offers
@@ -96,11 +99,12 @@ def prune_folder(source: Path, destination: Path, gpus: Sequence[GpuTarget]) -> 
             shutil.copy(original, place)
 
     destination = destination.resolve()
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".") as scratch:
-        draft = Path(scratch, "draft")
+    with draft_in(destination.parent) as draft:
         kept = copy_kernel_data(source, draft, gpus, copy)
-        draft.replace(destination)
+        if not any(destination.glob("*")):
+            draft.replace(destination)
+        elif not have_same_content(draft, destination):  # else the same command has run before
+            raise taken
     targets = chain(data_targets, *chain(*libraries.values()))
     return _outcome(targets, gpus, _total_size(source, names), _total_size(destination, kept))
 

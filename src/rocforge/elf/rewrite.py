@@ -1,12 +1,12 @@
 """Changing an ELF file safely: each step writes a copy, which is verified before it is used."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
 
+from rocforge.drafts import draft_in
 from rocforge.elf.image import Image, open_image
 from rocforge.elf.soundness import problems_of, require_sound
 from rocforge.errors import CheckFailedError, InputError
@@ -62,9 +62,9 @@ def rewrite(path: Path, steps: Sequence[ElfStep], destination: Path | None = Non
 
 def _new_draft(destination: Path, stack: ExitStack) -> Path:
     """Return a free name on the destination's file system, which `stack` will clean up."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    scratch = tempfile.TemporaryDirectory(dir=destination.parent, prefix=".", suffix=".partial")
-    return Path(stack.enter_context(scratch), destination.name)
+    scratch = stack.enter_context(draft_in(destination.parent))
+    scratch.mkdir()
+    return scratch / destination.name
 
 
 def _verify(step: ElfStep, before: Image, draft: Path) -> None:

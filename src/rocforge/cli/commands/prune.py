@@ -8,8 +8,11 @@ import typer
 
 from rocforge.catalog.cards import parse_arch
 from rocforge.cli.output import JsonFlag, print_json
+from rocforge.drafts import draft_in
 from rocforge.errors import InputError
-from rocforge.ownership import is_within, require_folder
+from rocforge.files import user_path
+from rocforge.ownership import is_within, note_of_move, put_in_place, require_folder
+from rocforge.progress import Progress
 
 
 def command(
@@ -32,12 +35,18 @@ def command(
 
     gpus = parse_arch(",".join(arch), known=None)
     if file.is_dir():
-        destination = Path(output)
+        destination = user_path(output)
         require_folder(destination, "Name a new or empty folder.")
         pruned = prune_folder(file, destination, gpus)
     else:
         destination = _file_to_write(file, output)
-        pruned = prune_library(file, destination, gpus)
+        if is_within(destination, file):
+            pruned = prune_library(file, destination, gpus)
+        else:
+            with draft_in(destination.parent) as draft:
+                pruned = prune_library(file, draft, gpus)
+                if moved := put_in_place(draft, destination):
+                    Progress().note(note_of_move(moved))
     kept, dropped = list(map(str, pruned.kept)), list(map(str, pruned.dropped))
     if as_json:
         sizes = {"size_before": pruned.size_before, "size_after": pruned.size_after}
@@ -50,12 +59,14 @@ def command(
 
 def _file_to_write(library: Path, output: str) -> Path:
     """A library is replaced only if `output` names it outright, not through a link or a folder."""
-    path = Path(output)
+    path = user_path(output)
     names_a_folder = output.endswith(("/", "/.")) or path.is_dir()
     destination = path / library.name if names_a_folder else path
     require_folder(destination.parent)
     if destination.is_symlink() and not destination.exists():
         raise InputError(f"{destination} is a link that leads nowhere.", "Choose another --output.")
+    if destination.exists() and not destination.is_file():
+        raise InputError(f"{destination} is not a regular file.", "Name the file to write.")
     own_names = (os.path.normpath(library.absolute()), os.path.realpath(library))
     is_named = not names_a_folder and os.path.normpath(destination.absolute()) in own_names
     if is_within(destination, library) and not is_named:
