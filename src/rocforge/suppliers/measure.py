@@ -12,8 +12,9 @@ from rocforge.catalog.model import Supplier
 from rocforge.catalog.rules import apply_rules
 from rocforge.catalog.targets import GpuTarget
 from rocforge.elf.bundles import read_bundles, serves
+from rocforge.elf.dependencies import Library
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
-from rocforge.elf.repack.selection import Library, Selection, select
+from rocforge.elf.repack.selection import Selection, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import InputError, MachineError
 from rocforge.resolve.inventory import ComponentInfo, Inventory, assume_part, assumed_version
