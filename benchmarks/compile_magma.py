@@ -24,19 +24,22 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
+from rocforge.builders.conda_build import install_tool
 from rocforge.cli.output import print_table
-from rocforge.cli.request import plan_for
+from rocforge.cli.request import graph_for
 from rocforge.elf.bundles import read_bundles
-from rocforge.pipeline.render import render_from_table
+from rocforge.pipeline.render import recipes_of
 from rocforge.progress import Progress
+from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import write_recipes
+from rocforge.recipe.tool import TOOL_REQUIREMENTS
 from rocforge.resources import DATA
 from rocforge.settings import Settings
-from rocforge.sources.obtain import obtain_source
-from rocforge.suppliers.provide import provide_rocm
+from rocforge.sources.obtain import with_sources
+from rocforge.suppliers.registry import provide_rocm
 from rocforge.system.conda import tool_environment
 
-TOOLS = ["cmake 3.*", "ninja", "ccache", "patchelf 0.17.*", "libblas", "liblapack"]
+TOOLS = ["cmake 3.*", "ninja", "ccache", "libblas", "liblapack", *TOOL_REQUIREMENTS]
 UPSTREAM = r"""
 mkdir -p rocm-core/.info && echo "$ROCM_VERSION" >rocm-core/.info/version
 targets=${GPU_TARGETS//,/;} && unset GPU_TARGETS
@@ -119,13 +122,11 @@ def main() -> int:
     options = parser.parse_args()
 
     settings, progress = Settings.from_environment(), Progress()
-    plan = plan_for("magma", options.rocm, options.arch)
-    supply = provide_rocm(plan, settings, progress)
+    graph = with_sources(graph_for("magma", options.rocm, options.arch), settings, progress)
+    rocm = provide_rocm(graph, settings, progress)
     tools = tool_environment(TOOLS, settings, progress)
-    sources = plan.table.sources["magma"]
-    archive = obtain_source("magma", plan.source_of("magma"), sources, settings, progress).path
-    name = plan.package_name("magma")
-    recipe = next(recipe for recipe in render_from_table(plan) if recipe.folder == name)
+    archive, name = graph.root.source.path, graph.root.package
+    recipe = recipes_of(graph.root, RecipeContext())[0]
 
     settings.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.scratch) as temporary:
@@ -137,10 +138,11 @@ def main() -> int:
         (work / "prefix/lib").mkdir(parents=True)
         for library in ("libblas.so", "liblapack.so"):
             (work / "prefix/lib" / library).symlink_to(tools / "lib" / library)
+        launcher = install_tool(work / "tool", tools)
         variables = {
-            **supply.environment,
+            **rocm.environment,
             **dict(re.findall(r"^ +- (\w+)=(.*)", recipe.files["meta.yaml"].decode(), re.M)),
-            "PATH": f"{tools}/bin:{supply.environment['PATH']}",
+            "PATH": f"{tools}/bin:{launcher.parent}:{rocm.environment['PATH']}",
             "RECIPE_DIR": str(folder),
             "PREFIX": str(work / "prefix"),
             "PKG_NAME": name,
@@ -150,7 +152,7 @@ def main() -> int:
         for side, script in list(SCRIPTS.items()) * options.rounds:
             shutil.rmtree(work / side, ignore_errors=True)
             source = shutil.copytree(tree, work / side, symlinks=True)
-            command = supply.sandbox.wrap(
+            command = rocm.sandbox.wrap(
                 ["bash", "-ec", f"{script}\ntimes"],
                 env=variables | {"SRC_DIR": str(source), "CCACHE_DIR": str(source / "ccache")},
                 cwd=source,

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from rocforge.catalog.targets import set_label
 from rocforge.cli.output import print_table
-from rocforge.cli.request import plan_for
+from rocforge.cli.request import graph_for
 from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.suppliers.measure import measure_inventory
-from rocforge.suppliers.provide import provide_rocm
+from rocforge.suppliers.measure import measure
+from rocforge.suppliers.registry import provide_rocm
 from rocforge.system.conda import create_environment
 
 
@@ -35,20 +35,20 @@ def main() -> int:
     options = parser.parse_args()
 
     settings = Settings.from_environment()
-    plan = plan_for("magma", options.rocm, options.arch, supplier="debian", origin=options.origin)
-    supply = provide_rocm(plan, settings, Progress())
-    parts = measure_inventory(plan, supply, settings).parts
+    graph = graph_for("magma", options.rocm, options.arch, supplier="debian", origin=options.origin)
+    rocm = provide_rocm(graph, settings, Progress())
+    graph = measure(graph, rocm, settings)
     rows, counted = [], set()
     with tempfile.TemporaryDirectory(dir=settings.scratch) as prefix:
-        specs = [plan.package_name("magma"), f"rocm-{set_label(plan.targets)}"]
+        specs = [graph.root.package, f"rocm-{set_label(graph.platform.targets)}"]
         channels = [options.channel, "conda-forge"]
-        records = create_environment(Path(prefix), specs, channels, settings, glibc=plan.glibc)
+        records = create_environment(Path(prefix), specs, channels, settings)
         ours = {record.name.normalized: megabytes(Path(prefix), record.files) for record in records}
-    for name, part in parts.items():
-        packages = set(part.origin.get("packages", ())) - counted
+    for node in graph:
+        packages = set(node.info.supplied.get("packages", ())) - counted
         counted |= packages
-        files = [file for package in packages for file in supply.root.packages[package].files]
-        rows.append((name, megabytes(supply.root.path, files), ours[plan.package_name(name)]))
+        files = [file for package in packages for file in rocm.root.packages[package].files]
+        rows.append((node.name, megabytes(rocm.root.path, files), ours[node.package]))
 
     theirs, mine = (sum(row[column] for row in rows) for column in (1, 2))
     lines = [(name, f"{a:.0f}", f"{b:.0f}") for name, a, b in (*rows, ("total", theirs, mine))]

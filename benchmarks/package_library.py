@@ -4,7 +4,7 @@
 
 Both run the same build script and pack the same pruned files. With its defaults conda-build scans
 them for the prefix, rewrites run paths, checks links and compresses at level 19. Our time includes
-sealing, indexing, and the audit that stands in for those checks.
+normalizing the archive, indexing, and the audit that stands in for those checks.
 """
 
 import argparse
@@ -12,31 +12,27 @@ import os
 import re
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from rocforge.builders.conda_build import Builder
+from rocforge.builders.base import BuildSite
+from rocforge.builders.conda_build import CONDA_BUILD
 from rocforge.builders.normalize import normalize_archive
 from rocforge.channel.folder import add_to_folder
 from rocforge.cli.output import print_table
-from rocforge.cli.request import plan_for
+from rocforge.cli.request import graph_for
 from rocforge.progress import Progress
 from rocforge.recipe.context import RecipeContext
+from rocforge.recipe.spec import repackaged
 from rocforge.settings import Settings
-from rocforge.suppliers.measure import measure_inventory
-from rocforge.suppliers.provide import provide_rocm
+from rocforge.suppliers.measure import measure
+from rocforge.suppliers.registry import provide_rocm
 from rocforge.system.workspace import workspace
 from rocforge.verify.audit import audit
 
 _OPT_OUTS = re.compile(
     rb'^  (binary_relocation|detect_binary_\w+|overlinking_\w+|  - "\*").*\n', re.M
 )
-
-
-@dataclass(frozen=True)
-class DefaultBuilder(Builder):
-    def _condarc(self):
-        return super()._condarc() | {"conda_build": {"pkg_format": "2"}}
 
 
 def main() -> int:
@@ -47,25 +43,26 @@ def main() -> int:
     options = parser.parse_args()
 
     settings, progress = Settings.from_environment(), Progress()
-    plan = plan_for("magma", options.rocm, options.arch)
-    supply = provide_rocm(plan, settings, progress)
-    context = RecipeContext(plan, measure_inventory(plan, supply, settings), {}, "conda-build")
-    recipe = context.repackaged(options.component)[0]
+    graph = graph_for("magma", options.rocm, options.arch)
+    rocm = provide_rocm(graph, settings, progress)
+    node = measure(graph, rocm, settings)[options.component]
+    recipe = RecipeContext(CONDA_BUILD.name, ()).recipe(repackaged(node)[0])
     plain = recipe.files | {"meta.yaml": _OPT_OUTS.sub(b"", recipe.files["meta.yaml"])}
 
     with workspace(settings) as place:
-        how = ("conda-build", supply, place, len(os.sched_getaffinity(0)), settings, progress)
         channel = place.folder / "channel"
         add_to_folder(channel, [])
+        site = BuildSite(rocm, place, channel, len(os.sched_getaffinity(0)), settings, progress)
 
         def defaults() -> Path:
-            return DefaultBuilder(*how).build(replace(recipe, files=plain), channel)
+            builder = replace(CONDA_BUILD, archive_settings={"pkg_format": "2"})
+            return builder.build(replace(recipe, files=plain), site)
 
         def ours() -> Path:
-            builder, package = Builder(*how), place.folder / recipe.file_name
-            normalize_archive(builder.build(recipe, channel), recipe, package, builder.jobs)
+            package = place.folder / recipe.file_name
+            normalize_archive(CONDA_BUILD.build(recipe, site), recipe, package, site.jobs)
             add_to_folder(channel, [package])
-            if not audit([package], plan.targets, place.folder).passed:
+            if not audit([package], graph.platform.targets, place.folder).passed:
                 sys.exit("The package failed the audit.")
             return package
 

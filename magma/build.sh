@@ -58,7 +58,8 @@ HIP_COMPILE_CXX_AS_HIP=0 cmake -S . -B build -G Ninja \
   -DMAGMA_KERNEL_FLAGS=--gpu-max-threads-per-block=256 \
   -DMAGMA_TARGET_FLAG="$TARGET_FLAG" \
   -DROCM_CORE:PATH="$SRC_DIR/rocm-core" \
-  -DUSE_FORTRAN=OFF
+  -DUSE_FORTRAN=OFF \
+  -C "$RECIPE_DIR/options.cmake"
 
 cmake --build build --target magma --parallel "$CPU_COUNT"
 ccache --show-log-stats

@@ -2,10 +2,10 @@
 
 import re
 
+from rocforge.catalog.loading import builtin_catalog
 from rocforge.catalog.support import support_markdown
-from rocforge.catalog.table import load_table
 from rocforge.resources import DATA
 
 readme = DATA / "README.md"
 table = re.compile(r"^\| ROCm \| Supplier .*\n(\|.*\n)*", re.MULTILINE)
-readme.write_text(table.sub(lambda _: support_markdown(load_table()), readme.read_text()))
+readme.write_text(table.sub(lambda _: support_markdown(builtin_catalog()), readme.read_text()))

@@ -23,25 +23,19 @@ installed_release() {
   done
 }
 
-# Runs the repackaging tool that the recipe carries. `rocforge build` saves a solve for each
-# package by leaving the tool's requirements out: its builder's own environment has them.
+# rocforge-python comes from the package rocforge-repack, from `rocforge build` itself, or, in a
+# feedstock, from the recipe's own folder.
+if [[ -d $RECIPE_DIR/tool ]]; then
+  rocforge-python() { sh "$RECIPE_DIR/tool/bin/rocforge-python" "$@"; }
+fi
+
 repack() {
-  local prefix=$BUILD_PREFIX
-  "$prefix/bin/python" -c 'import zstandard' 2>/dev/null || prefix=$SYS_PREFIX
-  PATH=$prefix/bin:$PATH PYTHONPATH=$RECIPE_DIR/tools PYTHONDONTWRITEBYTECODE=1 \
-    python -m rocforge.elf.repack "$@"
+  rocforge-python -m rocforge.elf.repack "$@"
 }
 
-# Sets ccache up for hipcc, which is a wrapper: the compiler's identity is that of what it runs.
 use_ccache() {
-  local identity
-  identity=$({
-    "$HIPCC" --version | grep -v '^InstalledDir'
-    cat "$HIPCC"
-    "$HIPCC" -### -x hip --offload-arch=gfx900 -c /dev/null 2>&1 |
-      grep -oE '"[^"]*(\.bc|/clang[-+0-9]*)"' | xargs cat
-  } | sha256sum)
-  export CCACHE_COMPILERCHECK=string:${identity%% *}
+  CCACHE_COMPILERCHECK=string:$("$BASH" "$RECIPE_DIR/compiler_identity.sh" "$HIPCC")
+  export CCACHE_COMPILERCHECK
   export CCACHE_COMPILERTYPE=clang
   export CCACHE_BASEDIR=$SRC_DIR
   # Preprocessing HIP costs as much as compiling it with precompiled headers.

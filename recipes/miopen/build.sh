@@ -32,7 +32,8 @@ PKG_CONFIG_PATH=$SRC_DIR/deps/lib/pkgconfig cmake -S . -B build -G Ninja "${opti
   -DBUILD_TESTING=OFF \
   -DGPU_TARGETS="$targets" \
   -DAMDGPU_TARGETS="$targets" \
-  -DMIOPEN_BACKEND=HIP
+  -DMIOPEN_BACKEND=HIP \
+  -C "$RECIPE_DIR/options.cmake"
 
 cmake --build build --parallel "$CPU_COUNT"
 ccache --show-log-stats

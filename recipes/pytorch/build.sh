@@ -38,8 +38,4 @@ if [[ $PKG_NAME == pytorch ]]; then
   "$PYTHON" -m pip install --no-deps --no-index --no-compile --find-links=dist --pre torch
 fi
 
-# In the Python that `repack` would use.
-tools=$BUILD_PREFIX
-"$tools/bin/python" -c 'import zstandard' 2>/dev/null || tools=$SYS_PREFIX
-PATH=$tools/bin:$PATH PYTHONPATH=$RECIPE_DIR/tools \
-  python -B "$RECIPE_DIR/package.py" "$PKG_NAME" "$RECIPE_DIR/repack.json"
+rocforge-python "$RECIPE_DIR/package.py" "$PKG_NAME" "$RECIPE_DIR/repack.json"

@@ -11,10 +11,7 @@ for folder in "$ROCM_PATH"/amdgcn/bitcode "$resources"/{,lib/}amdgcn/bitcode; do
   [[ ! -f $folder/ocml.bc ]] || export HIP_DEVICE_LIB_PATH=$folder
 done
 
-# The compiler's identity is clang's own here, as hipcc takes no part.
 use_ccache
-identity=$({ "$CXX" --version | head -n1 && cat "$CXX" "$HIP_DEVICE_LIB_PATH"/*.bc; } | sha256sum)
-export CCACHE_COMPILERCHECK=string:${identity%% *}
 export CCACHE_SLOPPINESS=locale
 if [[ -n ${PRECOMPILE:-} ]]; then
   CCACHE_PREFIX="$PYTHON -IS $RECIPE_DIR/precompile.py $CCACHE_PREFIX"
@@ -29,6 +26,7 @@ export LDFLAGS="-fuse-ld=lld -L$PREFIX/lib -Wl,-rpath-link,$PREFIX/lib,-z,noexec
 
 export CMAKE_GENERATOR=Ninja
 export CMAKE_PREFIX_PATH=$PREFIX
+export CMAKE_PROJECT_Torch_INCLUDE_BEFORE=$RECIPE_DIR/options.cmake
 export CMAKE_PROJECT_Torch_INCLUDE=$RECIPE_DIR/tune.cmake
 export CMAKE_C_COMPILER_LAUNCHER="$BASH;$RECIPE_DIR/launcher.sh"
 export CMAKE_CXX_COMPILER_LAUNCHER=$CMAKE_C_COMPILER_LAUNCHER

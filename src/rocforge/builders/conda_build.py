@@ -1,122 +1,141 @@
 """Running conda-build, or boa, on one recipe."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from rocforge.builders.base import Builder, BuildSite
 from rocforge.builders.build_log import Meter, run_logged
 from rocforge.errors import BuildError
-from rocforge.progress import Progress
 from rocforge.recipe.recipe import Recipe, write_recipes
-from rocforge.recipe.vendored import REPACK_REQUIREMENTS
-from rocforge.settings import Settings
-from rocforge.suppliers.provide import RocmInstall
+from rocforge.recipe.tool import LAUNCHER, TOOL_REQUIREMENTS, tool_files
 from rocforge.system.cache import remove_tree
+from rocforge.system.cache_layout import cache_folder
 from rocforge.system.conda import tool_environment
-from rocforge.system.workspace import Workspace
 
-# Each has an environment of its own: boa needs an older conda-build.
-BUILDERS = {
-    "conda-build": (("conda-build>=24.5", *REPACK_REQUIREMENTS), "conda-build"),
-    "boa": (("boa>=0.17", *REPACK_REQUIREMENTS), "conda-mambabuild"),
-}
+# `normalize_archive` compresses the package again, so here the quickest level will do.
+_ARCHIVE_SETTINGS = {"pkg_format": "2", "zstd_compression_level": 1}
 
 
 @dataclass(frozen=True)
-class Builder:
+class CondaBuild:
     name: str
-    supply: RocmInstall
-    place: Workspace
-    jobs: int
-    settings: Settings
-    progress: Progress
+    requirement: str
+    program: str
+    archive_settings: Mapping[str, object] = field(default_factory=_ARCHIVE_SETTINGS.copy)
 
-    def build(self, recipe: Recipe, channel: Path) -> Path:
-        """Build with what `channel` holds. The package lasts until the next call."""
-        self._run(recipe, channel, ["--no-test"], f"Building {recipe.name} failed")
-        package = self._work / "out/linux-64" / recipe.file_name
+    @property
+    def specs(self) -> tuple[str, ...]:
+        """What its environment holds. The repackaging tool runs in that environment too."""
+        return (self.requirement, *TOOL_REQUIREMENTS)
+
+    def build(self, recipe: Recipe, site: BuildSite) -> Path:
+        self._run(recipe, site, ["--no-test"], f"Building {recipe.name} failed")
+        package = _work(site) / "out/linux-64" / recipe.file_name
         if not package.is_file():
-            raise BuildError(f"{self.name} did not make {package.name}.", f"See {self.log(recipe)}")
+            raise BuildError(
+                f"{self.name} did not make {package.name}.", f"See {_log(recipe, site)}"
+            )
         return package
 
-    def try_patches(self, recipe: Recipe, channel: Path) -> None:
-        self._run(recipe, channel, ["--source"], f"A patch does not apply to {recipe.name}")
+    def try_patches(self, recipe: Recipe, site: BuildSite) -> None:
+        self._run(recipe, site, ["--source"], f"A patch does not apply to {recipe.name}")
 
-    def log(self, recipe: Recipe) -> Path:
-        return self.settings.cache / "logs" / f"{recipe.stem}.log"
-
-    @property
-    def _work(self) -> Path:
-        return self.place.folder / "work"
-
-    def _run(self, recipe: Recipe, channel: Path, options: Sequence[str], failure: str) -> None:
-        specs, program = BUILDERS[self.name]
-        tools = tool_environment(specs, self.settings, self.progress)
-        remove_tree(self._work)
-        (folder,) = write_recipes([recipe], self._work / "recipe")
-        conda_forge = self.settings.conda_forge
+    def _run(self, recipe: Recipe, site: BuildSite, options: Sequence[str], failure: str) -> None:
+        tools, work = tool_environment(self.specs, site.settings, site.progress), _work(site)
+        remove_tree(work)
+        (folder,) = write_recipes([recipe], work / "recipe")
+        conda_forge = site.settings.conda_forge
         command = [
-            *(tools / "bin/python", tools / "bin" / program, folder, *options),
-            *("--override-channels", "--channel", channel.as_uri(), "--channel", conda_forge),
-            *("--croot", self._work / "croot", "--no-build-id"),
-            *("--output-folder", self._work / "out", "--no-anaconda-upload"),
+            *(tools / "bin/python", tools / "bin" / self.program, folder, *options),
+            *("--override-channels", "--channel", site.channel.as_uri(), "--channel", conda_forge),
+            *("--croot", work / "croot", "--no-build-id"),
+            *("--output-folder", work / "out", "--no-anaconda-upload"),
         ]
-        mirror = Path(self.settings.conda_forge.removeprefix("file://"))
-        wrapped = self.supply.sandbox.wrap(
+        mirror = Path(conda_forge.removeprefix("file://"))
+        ccache = cache_folder("ccache", site.settings)
+        wrapped = site.rocm.sandbox.wrap(
             [str(word) for word in command],
-            env=self._environment(tools),
-            cwd=self._work,
-            writable=[self.place.folder, self.place.downloads, self._ccache],
+            env=self._environment(site, tools, ccache),
+            cwd=work,
+            writable=[site.workspace.folder, site.workspace.downloads, ccache],
             readable=[tools, *recipe.reads, *([mirror] if mirror.is_absolute() else [])],
         )
-        self.log(recipe).unlink(missing_ok=True)
+        log = _log(recipe, site)
+        log.unlink(missing_ok=True)
         try:
-            run_logged(wrapped, self.log(recipe), Meter(recipe.costs, self.progress), failure)
+            run_logged(wrapped, log, Meter(recipe.costs, site.progress), failure)
         finally:
-            self._forget_local_packages(channel)
+            _forget_local_packages(site)
 
-    @property
-    def _ccache(self) -> Path:
-        folder = self.settings.cache / "ccache"
-        folder.mkdir(exist_ok=True)
-        return folder
-
-    def _condarc(self) -> dict[str, object]:
-        # Sealing compresses the package again, so here the quickest level will do.
-        return {
+    def _environment(self, site: BuildSite, tools: Path, ccache: Path) -> dict[str, str]:
+        home, temporary = _work(site) / "home", _work(site) / "tmp"
+        home.mkdir()
+        temporary.mkdir()
+        condarc = {
             "channel_priority": "strict",
             "channels": [],
-            "conda_build": {"pkg_format": "2", "zstd_compression_level": 1},
-            "pkgs_dirs": [str(self.place.downloads)],
+            "conda_build": self.archive_settings,
+            "pkgs_dirs": [str(site.workspace.downloads)],
             "local_repodata_ttl": 3600,
             "register_envs": False,
         }
-
-    def _environment(self, tools: Path) -> dict[str, str]:
-        home, temporary = self._work / "home", self._work / "tmp"
-        home.mkdir()
-        temporary.mkdir()
-        (home / ".condarc").write_text(json.dumps(self._condarc()))
-        (self._work / "bin").mkdir()
-        for helper in filter(Path.exists, (tools / "bin" / n for n in ("patch", "patchelf", "rg"))):
-            (self._work / "bin" / helper.name).symlink_to(helper)
+        (home / ".condarc").write_text(json.dumps(condarc))
         return {
-            **self.supply.environment,
-            "PATH": f"{self.supply.environment['PATH']}:{self._work / 'bin'}",
+            **site.rocm.environment,
+            "PATH": f"{site.rocm.environment['PATH']}:{_helpers(_work(site), tools)}",
             "HOME": str(home),
             "TMPDIR": str(temporary),
             "LC_ALL": "C.UTF-8",
-            "CPU_COUNT": str(self.jobs),
-            "CCACHE_DIR": str(self._ccache),
-            "CCACHE_MAXSIZE": f"{max(self.settings.cache_limit // 4 // 10**6, 1)}MB",
+            "CPU_COUNT": str(site.jobs),
+            "CCACHE_DIR": str(ccache),
+            "CCACHE_MAXSIZE": f"{max(site.settings.cache_limit // 4 // 10**6, 1)}MB",
             "PYTHONUNBUFFERED": "1",
             "PYTHONHASHSEED": "0",
             "SOURCE_DATE_EPOCH": "946684800",
         }
 
-    def _forget_local_packages(self, channel: Path) -> None:
-        """Their unpacked copies are large, and conda would trust them by name alone."""
-        for package in channel.glob("*/*.conda"):
-            remove_tree(self.place.downloads / package.stem)
-            (self.place.downloads / package.name).unlink(missing_ok=True)
+
+CONDA_BUILD = CondaBuild("conda-build", "conda-build>=24.5", "conda-build")
+# boa needs an older conda-build, so it has an environment of its own.
+BOA = CondaBuild("boa", "boa>=0.17", "conda-mambabuild")
+BUILDERS: Mapping[str, Builder] = {builder.name: builder for builder in (CONDA_BUILD, BOA)}
+
+
+def install_tool(prefix: Path, tools: Path) -> Path:
+    """Lay the repackaging tool out over the environment `tools`, and return its launcher.
+
+    This saves each package the solve and the install of a build environment.
+    """
+    for name, content in tool_files().items():
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / name).write_bytes(content)
+    for program in ("python", "patchelf"):
+        (prefix / "bin" / program).symlink_to(tools / "bin" / program)
+    (prefix / LAUNCHER).chmod(0o755)
+    return prefix / LAUNCHER
+
+
+def _helpers(work: Path, tools: Path) -> Path:
+    """A folder of the few programs that builds take from the builder's own environment."""
+    (folder := work / "bin").mkdir()
+    programs = (tools / "bin" / name for name in ("patch", "patchelf", "rg"))
+    for program in (*filter(Path.exists, programs), install_tool(work / "tool", tools)):
+        (folder / program.name).symlink_to(program)
+    return folder
+
+
+def _work(site: BuildSite) -> Path:
+    return site.workspace.folder / "work"
+
+
+def _log(recipe: Recipe, site: BuildSite) -> Path:
+    return cache_folder("logs", site.settings) / f"{recipe.stem}.log"
+
+
+def _forget_local_packages(site: BuildSite) -> None:
+    """Their unpacked copies are large, and conda would trust them by name alone."""
+    for package in site.channel.glob("*/*.conda"):
+        remove_tree(site.workspace.downloads / package.stem)
+        (site.workspace.downloads / package.name).unlink(missing_ok=True)

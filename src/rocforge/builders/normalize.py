@@ -13,7 +13,7 @@ import zstandard
 from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
 from rocforge.files import replacing
-from rocforge.recipe.recipe import Recipe, write_recipes
+from rocforge.recipe.recipe import INPUTS_KEY, Recipe, write_recipes
 from rocforge.system.cache import remove_tree
 
 # 2000-01-01: zip files cannot say 1970.
@@ -48,6 +48,8 @@ def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
     index = json.loads((info / "index.json").read_bytes())
     index["depends"] = with_minimum_versions(index.get("depends", ()), measured)
     index.pop("timestamp", None)
+    if recipe.node and recipe.node.inputs:
+        index[INPUTS_KEY] = recipe.node.inputs
     _write_json(info / "index.json", index)
 
     about = json.loads((info / "about.json").read_bytes())

@@ -1,12 +1,19 @@
-"""The rows of the release table. The TOML files explain each field."""
+"""The entries of the catalog. The TOML files that hold them explain each field."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
+from msgspec import Meta, Struct, field
+
+from rocforge.catalog.ranges import ANY_VERSION, VersionRange
 from rocforge.catalog.targets import GpuTarget
 from rocforge.catalog.version import RocmVersion
+
+Revision = Annotated[int, Meta(ge=0, le=899)]
+Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$")]
+Version = Annotated[str, Meta(pattern=r"^\d+(\.\w+)*\Z")]
 
 
 class Supplier(StrEnum):
@@ -32,8 +39,11 @@ class CxxAbi(StrEnum):
     PRE_CXX11 = "pre-cxx11"
 
 
-@dataclass(frozen=True)
-class System:
+class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a catalog file. A key that it does not know is an error."""
+
+
+class System(Entry, frozen=True):
     name: str
     family: str
     glibc: str
@@ -42,20 +52,27 @@ class System:
     amd_suite: str | None = None
 
 
-@dataclass(frozen=True)
-class Source:
-    """Where a product's code comes from: an archive, Debian's source package, git or a folder."""
+class Source(Entry, frozen=True):
+    """One version of a product: where its code comes from, and what it works with."""
 
-    version: str
+    version: Version
     url: str | None = None
     debian: Mapping[str, str] | None = None
-    sha256: str | None = None
+    sha256: Sha256 | None = None
     git: str | None = None
     commit: str | None = None
-    """In the table, any git ref; once the source has been fetched, a commit."""
+    """In the catalog this is any git ref. Once the source has been fetched, it is a commit."""
     path: str | None = None
+    patches: tuple[Path, ...] = ()
     alternative: str | None = None
-    """Another copy of the same release, for when this one is out of reach."""
+    """The key of another copy of the same version, for when this one is out of reach."""
+    rocm: VersionRange = ANY_VERSION
+    python: tuple[Version, ...] = ()
+    """The versions of Python that it supports. The last one is the default."""
+    works_with: Mapping[str, VersionRange] = field(default_factory=dict)
+    """The versions of other products that it can be built over."""
+    reason: str = ""
+    """Why `rocm` is as it is."""
 
     @property
     def is_remote(self) -> bool:
@@ -67,11 +84,13 @@ class Source:
         return f"{self.git}@{self.commit}" if self.git else str(self.url or self.path)
 
 
-@dataclass(frozen=True)
-class Component:
+class Component(Entry, frozen=True):
+    """A library or a product, as the files that its package holds."""
+
     name: str
     summary: str
     licence: str
+    home: str = "https://rocm.docs.amd.com"
     libraries: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     opens: tuple[str, ...] = ()
@@ -84,33 +103,43 @@ class Component:
     debian: tuple[str, ...] = ()
     amd: tuple[str, ...] = ()
 
-    def packages_of(self, supplier: Supplier) -> tuple[str, ...]:
-        return {Supplier.DEBIAN: self.debian, Supplier.AMD: self.amd}.get(supplier, ())
+    @property
+    def soname_patterns(self) -> tuple[str, ...]:
+        return tuple(f"{library}*" for library in (*self.libraries, *self.optional))
 
 
-@dataclass(frozen=True)
-class Product:
+class ProductEntry(Entry, frozen=True):
     """Something that users ask to build. It has a component of the same name."""
 
     name: str
     package: str
+    install: str | None = None
+    """The package that users ask conda for, if that is not `package`."""
+    revision: Revision = 0
     gpu_code_megabytes: int = 0
     per_python: bool = False
+    nightlies: bool = False
+    """Whether a source that the user brings is versioned X.Y.Z.devYYYYMMDD."""
+    version_file: str | None = None
+    version_pattern: str = ""
+    """Finds the three numbers of the product's version in `version_file`."""
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(Entry, frozen=True):
+    """One release of ROCm, as some suppliers have it."""
+
     version: RocmVersion
     targets: tuple[GpuTarget, ...]
     os: str
     sources: Mapping[str, str]
-    python: tuple[str, ...]
+    suppliers: tuple[Supplier, ...] = (Supplier.LOCAL, Supplier.AMD)
+    preferred: bool = False
+    """Whether these suppliers come before AMD's repository when the user names none."""
     glibc: str | None = None
-    """The floor of the supplier's libraries, where it is known to lie below the system's."""
+    """The glibc that the supplier's libraries need, where that is older than the system's."""
     binaries: tuple[str, ...] = ()
-    versions: Mapping[str, str] = field(default_factory=dict)
+    """The products that the supplier has built, which FROM=binary can repackage."""
+    repackaged: tuple[str, ...] = ()
+    """Those of `binaries` that are repackaged when the user gives no FROM."""
+    versions: Mapping[str, Version] = field(default_factory=dict)
     tried: Mapping[str, str] = field(default_factory=dict)
-    debian: "Release | None" = None
-
-    def supplied_by(self, supplier: Supplier) -> "Release":
-        return self.debian if supplier is Supplier.DEBIAN and self.debian else self

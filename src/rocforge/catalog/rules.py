@@ -1,41 +1,43 @@
-"""Conditional facts: each a condition, a reason, and what it changes."""
+"""Rules: each has a condition, a reason, and the build options that it sets."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from packaging.specifiers import SpecifierSet
+from msgspec import Meta, field
 
-from rocforge.catalog.model import Supplier, System
+from rocforge.catalog.model import Entry, System
+from rocforge.catalog.ranges import ANY_VERSION, VersionRange
 from rocforge.catalog.version import RocmVersion
 
-Facts = Mapping[str, Any]
+Options = Mapping[str, Any]
+Text = Annotated[str, Meta(min_length=1)]
 
 
-@dataclass(frozen=True)
-class Rule:
-    name: str
-    reason: str
-    set: Facts = field(default_factory=dict)
-    rocm: str = ""
+class Rule(Entry, frozen=True):
+    name: Text
+    reason: Text
+    set: Options = field(default_factory=dict)
+    rocm: VersionRange = ANY_VERSION
+    version: VersionRange = ANY_VERSION
+    """The versions of `product` that the rule is for."""
     os: tuple[str, ...] = ()
     not_os: tuple[str, ...] = ()
     family: tuple[str, ...] = ()
     supplier: tuple[str, ...] = ()
     product: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        SpecifierSet(self.rocm)
-
-    def applies(self, rocm: RocmVersion, system: System, supplier: Supplier, product: str) -> bool:
+    def applies(
+        self, rocm: RocmVersion, system: System, supplier: str, component: str, version: str
+    ) -> bool:
         choices = (
             (system.name, self.os),
             (system.family, self.family),
             (supplier, self.supplier),
-            (product, self.product),
+            (component, self.product),
         )
         return (
-            rocm.release in SpecifierSet(self.rocm)
+            rocm.full in self.rocm
+            and version in self.version
             and system.name not in self.not_os
             and all(value in allowed for value, allowed in choices if allowed)
         )
@@ -43,22 +45,23 @@ class Rule:
     @property
     def condition(self) -> str:
         parts = {
-            "ROCm": (self.rocm,) if self.rocm else (),
+            "ROCm": (str(self.rocm),) if self.rocm else (),
             "on": self.os,
             "except on": self.not_os,
             "family": self.family,
             "supplier": self.supplier,
             "for": self.product,
+            "version": (str(self.version),) if self.version else (),
         }
         phrases = [f"{word} {' or '.join(values)}" for word, values in parts.items() if values]
         return ", ".join(phrases) or "always"
 
 
-def apply_rules(defaults: Facts, rules: Iterable[Rule]) -> Facts:
-    facts = defaults
+def apply_rules(defaults: Options, rules: Iterable[Rule]) -> Options:
+    options = defaults
     for rule in rules:
-        facts = merge(facts, rule.set)
-    return facts
+        options = merge(options, rule.set)
+    return options
 
 
 def merge(base: Any, change: Any) -> Any:

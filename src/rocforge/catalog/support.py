@@ -2,53 +2,43 @@
 
 from typing import Any
 
-from rocforge.catalog.model import Release, Supplier
-from rocforge.catalog.table import Table
+from rocforge.catalog.catalog import Catalog
+from rocforge.catalog.model import Release
 
 UNTRIED = "rendered only"
 
 
-def support(table: Table) -> list[dict[str, Any]]:
+def support(catalog: Catalog) -> list[dict[str, Any]]:
     """One entry for each release as AMD makes it, and another where Debian has it too."""
-    return [
-        _entry(table, row, suppliers)
-        for release in table.releases
-        for row, suppliers in (
-            (release, [Supplier.LOCAL, Supplier.AMD]),
-            (release.debian, [Supplier.DEBIAN]),
-        )
-        if row
-    ]
+    return [_entry(catalog, release) for release in catalog.releases]
 
 
-def support_rows(table: Table) -> list[list[str]]:
+def support_rows(catalog: Catalog) -> list[list[str]]:
     """A header, and then the rows."""
-    rows = [["ROCm", "Supplier", *table.products]]
-    for entry in support(table):
-        products = [entry["products"].get(name) for name in table.products]
+    rows = [["ROCm", "Supplier", *catalog.products]]
+    for entry in support(catalog):
+        products = [entry["products"].get(name) for name in catalog.products]
         cells = [f"{p['version']}: {p['status']}" if p else "not available" for p in products]
         rows.append([entry["rocm"], ", ".join(entry["suppliers"]), *cells])
     return rows
 
 
-def support_markdown(table: Table) -> str:
-    header, *rows = support_rows(table)
+def support_markdown(catalog: Catalog) -> str:
+    header, *rows = support_rows(catalog)
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def _entry(table: Table, row: Release, suppliers: list[Supplier]) -> dict[str, Any]:
+def _entry(catalog: Catalog, release: Release) -> dict[str, Any]:
+    sources = {name: catalog.sources[name][key] for name, key in sorted(release.sources.items())}
+    pythons = {python for source in sources.values() for python in source.python}
     return {
-        "rocm": row.version.release,
-        "version": row.version.full,
-        "suppliers": suppliers,
-        "targets": [str(target) for target in row.targets],
-        "python": sorted(row.python, key=lambda version: int(version.partition(".")[2])),
+        "rocm": release.version.release,
+        "version": release.version.full,
+        "suppliers": release.suppliers,
+        "targets": [str(target) for target in release.targets],
+        "python": sorted(pythons, key=lambda version: int(version.partition(".")[2])),
         "products": {
-            name: {
-                "version": table.sources[name][row.sources[name]].version,
-                "status": row.tried.get(name, UNTRIED),
-            }
-            for name in table.products
-            if name in row.sources
+            name: {"version": source.version, "status": release.tried.get(name, UNTRIED)}
+            for name, source in sources.items()
         },
     }

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -115,10 +115,15 @@ def checked_targets(listed: Iterable[GpuTarget]) -> tuple[GpuTarget, ...]:
     return targets
 
 
-def set_label(targets: Iterable[GpuTarget]) -> str:
+def set_label(targets: Collection[GpuTarget]) -> str:
     """Name a set of targets briefly enough for a build string, and differently from any other."""
     labels = [target.label for target in sorted_targets(targets)]
     joined = "_".join(labels)
     if len(labels) <= _MOST_TARGETS_NAMED and len(joined) <= 26:
         return joined
-    return f"multi{len(labels)}x{hashlib.sha256(joined.encode()).hexdigest()[:6]}"
+    return hashed_set_label(targets)
+
+
+def hashed_set_label(targets: Iterable[GpuTarget]) -> str:
+    labels = [target.label for target in sorted_targets(targets)]
+    return f"multi{len(labels)}x{hashlib.sha256('_'.join(labels).encode()).hexdigest()[:6]}"

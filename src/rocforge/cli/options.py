@@ -15,7 +15,7 @@ Arch = Annotated[
         "--arch",
         metavar="LIST",
         envvar="PYTORCH_ROCM_ARCH",
-        help="GPU targets, or all. By default this machine's, else gfx90a.",
+        help="GPU targets or cards, or all. By default this machine's, else gfx90a.",
     ),
 ]
 SupplierName = Annotated[
@@ -23,7 +23,22 @@ SupplierName = Annotated[
     typer.Option("--supplier", metavar="NAME", help="Where ROCm is from: local, debian or amd."),
 ]
 From = Annotated[
-    str, typer.Option("--from", metavar="KIND", help="source compiles; binary repackages.")
+    str | None,
+    typer.Option(
+        "--from",
+        metavar="KIND",
+        help="source compiles; binary repackages. By default source, but for Debian's MIOpen 7.2.",
+    ),
+]
+Versions = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="NAME=VERSION", help="A product's version; may be repeated."),
+]
+Glibc = Annotated[
+    str | None,
+    typer.Option(
+        "--glibc", metavar="X.Y", help="The oldest glibc to run on (2.28), or supplier to keep its."
+    ),
 ]
 ProfileName = Annotated[
     str, typer.Option("--profile", metavar="NAME", help="release, or quick for less optimisation.")
@@ -41,14 +56,14 @@ Label = Annotated[
 
 
 def _request(
-    what: Annotated[str, typer.Argument(metavar="WHAT", help="magma, miopen or pytorch.")],
+    what: Annotated[str, typer.Argument(metavar="WHAT", help="A product, such as magma.")],
     rocm: Annotated[str, typer.Option(metavar="X.Y", help="The ROCm release.")],
     arch: Arch = None,
     system: Annotated[
         str | None, typer.Option("--os", metavar="NAME", help="Like ubuntu22.04 or almalinux8.")
     ] = None,
     supplier: SupplierName = None,
-    origin: From = "source",
+    origin: From = None,
     profile: ProfileName = "release",
     python: Pythons = None,
     source: Annotated[
@@ -65,36 +80,42 @@ def _request(
     cxx_abi: Annotated[
         str, typer.Option(metavar="NAME", help="cxx11, or pre-cxx11 for a PyTorch that has both.")
     ] = "cxx11",
+    versions: Versions = None,
+    glibc: Glibc = None,
 ) -> None:
     """Only its signature is used."""
 
 
-def takes_plan(command: Command) -> Command:
-    """Give `command` the options above, and the plan for them as its first argument."""
-    return _with_options(command, several=False)
+def takes_graph(*, fetches: bool = True) -> Callable[[Command], Command]:
+    """Give a command the options above, and the graph for them as its first argument.
+
+    Unless it `fetches`, a remote --source keeps the version that the catalog would have built.
+    """
+    return functools.partial(_with_options, several=False, fetches=fetches)
 
 
-def takes_plans(command: Command) -> Command:
-    """The same, but --rocm is a list, and `command` gets a plan for each release."""
-    return _with_options(command, several=True)
+def takes_graphs(command: Command) -> Command:
+    """The same, but --rocm is a list, and `command` gets a graph for each release."""
+    return _with_options(command, several=True, fetches=True)
 
 
-def _with_options(command: Command, several: bool) -> Command:
+def _with_options(command: Command, several: bool, fetches: bool) -> Command:
     shared = inspect.signature(_request).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
-    def with_plan(**arguments: Any) -> None:
-        from rocforge.cli.request import plan_for, releases_in
+    def with_graph(**arguments: Any) -> None:
+        from rocforge.cli.request import graph_for, releases_in
 
-        asked = {name: arguments.pop(name) for name in shared}
+        asked: dict[str, Any] = {name: arguments.pop(name) for name in shared}
+        asked["fetches"] = fetches
         if several:
             releases = releases_in(asked.pop("rocm"))
-            command([plan_for(rocm=release, **asked) for release in releases], **arguments)
+            command([graph_for(rocm=release, **asked) for release in releases], **arguments)
         else:
-            command(plan_for(**asked), **arguments)
+            command(graph_for(**asked), **arguments)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own)]
-    with_plan.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_plan.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_plan
+    with_graph.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_graph.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_graph

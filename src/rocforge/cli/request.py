@@ -1,35 +1,40 @@
-"""From what people type to a plan. Nothing is downloaded before this has passed."""
+"""From what people type to a graph. Nothing is downloaded before the request has resolved."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
+from rocforge.catalog.cards import parse_arch
+from rocforge.catalog.catalog import Catalog, choose
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import CxxAbi, Origin, Profile, Source, Supplier
-from rocforge.catalog.table import Table, load_table
-from rocforge.catalog.targets import GpuTarget, parse_targets, sorted_targets
+from rocforge.catalog.targets import GpuTarget, sorted_targets
 from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError
-from rocforge.resolve.plan import DEFAULT_TARGET, Plan, Request, TargetSet, make_plan
+from rocforge.progress import Progress
+from rocforge.resolve.graph import Graph
+from rocforge.resolve.naming import MOST_USER_BUILD_NUMBER
+from rocforge.resolve.request import DEFAULT_TARGET, GlibcFloor, Request, TargetSet
+from rocforge.resolve.resolver import resolve
 from rocforge.settings import Settings
-from rocforge.suppliers.detect import find_installations, misleading_variables
+from rocforge.sources.obtain import identify_source
+from rocforge.suppliers.registry import all_suppliers
 from rocforge.system.gpus import machine_gpus
-from rocforge.system.host import host_system
-
-Choice = TypeVar("Choice", bound=str)
 
 _ARCHIVE = re.compile(r"(https?|file)://.+\.(tar(\.(gz|bz2|xz))?|tgz)", re.IGNORECASE)
 _REPOSITORY = re.compile(r"([a-z]+://[^/]*/|\w[\w.-]*@[\w.-]+:).+", re.IGNORECASE)
 _LARGEST_PATCH = 50 * 10**6
+_OLDEST_GLIBC_MINOR = 17
 
 
-def plan_for(
+def graph_for(
     what: str,
     rocm: str,
     arch: str | None = None,
     system: str | None = None,
     supplier: str | None = None,
-    origin: str = "source",
+    origin: str | None = None,
     profile: str = "release",
     python: str | None = None,
     source: str | None = None,
@@ -37,60 +42,87 @@ def plan_for(
     build_number: int = 0,
     no_prune: bool = False,
     cxx_abi: str = "cxx11",
-) -> Plan:
-    table = user_table()
-    product, version = table.product(what), RocmVersion.parse(rocm)
-    release = table.release(version)
-    if not 0 <= build_number < 100:
-        raise InputError(f"{build_number} is not a build number.", "Choose one from 0 to 99.")
-    usual = table.sources[product.name][release.sources[product.name]]
+    versions: Sequence[str] | None = None,
+    glibc: str | None = None,
+    fetches: bool = True,
+) -> Graph:
+    catalog, suppliers = load_catalog(), all_suppliers()
+    product = catalog.product(what)
+    if not 0 <= build_number <= MOST_USER_BUILD_NUMBER:
+        raise InputError(
+            f"{build_number} is not a build number.",
+            f"Choose one from 0 to {MOST_USER_BUILD_NUMBER}.",
+        )
     request = Request(
-        product=product,
-        rocm=version,
+        product=product.name,
+        rocm=RocmVersion.parse(rocm),
         targets=requested_targets(arch),
-        system=table.system(system) if system else None,
+        system=catalog.system(system) if system else None,
         supplier=choose(supplier, Supplier, "supplier") if supplier else None,
-        origin=choose(origin, Origin, "origin"),
+        origin=None if origin is None else choose(origin, Origin, "origin"),
         profile=choose(profile, Profile, "profile"),
         pythons=parse_pythons(python or ""),
-        source=parse_source(source, usual.version) if source is not None else None,
+        versions=_versions(versions or (), catalog),
+        prune=not no_prune,
+        glibc=_glibc(glibc),
+        source=None if source is None else parse_source(source),
         patches=tuple(map(_patch, patch or ())),
         build_number=build_number,
-        prune=not no_prune,
         cxx_abi=choose(cxx_abi, CxxAbi, "C++ ABI"),
     )
-    if request.supplier is Supplier.LOCAL:
-        for name, folder in misleading_variables().items():
-            raise InputError(f"{name} is {folder}, which holds no ROCm.", "Correct or unset it.")
-    installed = [installation.version for installation in find_installations()]
-    return make_plan(request, table, installed, host_system(table.systems))
+    if request.source and product.name in request.versions:
+        raise InputError(f"--source and --with both choose {product.name}.", "Leave one out.")
+    graph = resolve(request, catalog, suppliers)
+    custom = graph.root.source if graph.root.is_custom else None
+    if not custom or (custom.is_remote and not fetches):
+        return graph
+    # Rules can test a product's version, which a user's source tells only once it has been read.
+    custom = identify_source(custom, product, Settings.from_environment(), Progress())
+    return resolve(replace(request, source=custom), catalog, suppliers)
 
 
 def releases_in(text: str) -> list[str]:
     if text.strip().lower() == "all":
-        return [release.version.release for release in load_table().releases]
+        return load_catalog().release_names
     words = re.findall(r"(?i)(?:rocm\s+)?[^\s,;]+", text)
     return list(dict.fromkeys(words)) or [text]
-
-
-def user_table() -> Table:
-    rules = Settings.from_environment().rules
-    return load_table().with_rules_from(rules) if rules else load_table()
-
-
-def choose(text: str, choices: Iterable[Choice], kind: str) -> Choice:
-    by_name = {str(choice): choice for choice in choices}
-    name = text.strip().lower().replace("_", "-")
-    if name not in by_name:
-        raise InputError(f"{text[:40]!r} is not a known {kind}.", f"Choose {' or '.join(by_name)}.")
-    return by_name[name]
 
 
 def requested_targets(text: str | None) -> TargetSet:
     if text is None:
         here = sorted_targets(GpuTarget(gpu.target.processor) for gpu in machine_gpus())
         return here or (DEFAULT_TARGET,)
-    return () if text.strip().lower() == "all" else parse_targets(text)
+    catalog = load_catalog()
+    is_all = text.strip().lower() == "all"
+    return () if is_all else parse_arch(text, catalog.cards, catalog.processors)
+
+
+def _versions(texts: Sequence[str], catalog: Catalog) -> dict[str, str]:
+    versions: dict[str, str] = {}
+    for word in re.findall(r"[^\s,;]+", re.sub(r"\s*=+\s*", "=", ",".join(texts))):
+        match = re.fullmatch(r"([\w-]+)=v?(\d{1,4}(?:\.\d{1,4}){1,3})", word.lower(), re.ASCII)
+        if not match:
+            raise InputError(
+                f"{word[:40]!r} is not a product's version.", "Write it like --with pytorch=2.7.1."
+            )
+        name = catalog.product(match[1]).name
+        if versions.setdefault(name, match[2]) != match[2]:
+            raise InputError(f"--with names two versions of {name}.", "Keep one of them.")
+    return versions
+
+
+def _glibc(text: str | None) -> GlibcFloor:
+    if text is None:
+        return GlibcFloor()
+    if text.strip().lower() == "supplier":
+        return GlibcFloor(None, is_required=True)
+    match = re.fullmatch(r"(?:glibc[-_ ]?)?2[._](\d\d)", text.strip().lower(), re.ASCII)
+    if not match or int(match[1]) < _OLDEST_GLIBC_MINOR:
+        raise InputError(
+            f"{text[:40]!r} is not a glibc that conda supports.",
+            f"Write it like 2.28, from 2.{_OLDEST_GLIBC_MINOR} on, or as supplier.",
+        )
+    return GlibcFloor(f"2.{match[1]}", is_required=True)
 
 
 def parse_pythons(text: str) -> tuple[str, ...]:
@@ -103,21 +135,21 @@ def parse_pythons(text: str) -> tuple[str, ...]:
     return tuple(f"3.{minor}" for minor in sorted(set(versions)))
 
 
-def parse_source(text: str, version: str) -> Source:
-    """`version` stands until the source's own has been read."""
+def parse_source(text: str) -> Source:
+    """The source's version is empty, since it has yet to be read."""
     text = text.strip()
     if text and _exists(path := Path(text).expanduser()):
-        return Source(version, path=str(path.resolve()))
+        return Source("", path=str(path.resolve()))
     location = text.removeprefix("git+")
     if _ARCHIVE.fullmatch(location):
-        return Source(version, url=location)
+        return Source("", url=location)
     # The first @ in a URL may belong to its user name.
     url, _, ref = location.rpartition("@")
     if ref and ref[0] != "-" and ":" not in ref:
         if _REPOSITORY.fullmatch(url):
-            return Source(version, git=url, commit=ref)
+            return Source("", git=url, commit=ref)
         if url and _exists(path := Path(url).expanduser()):
-            return Source(version, git=str(path.resolve()), commit=ref)
+            return Source("", git=str(path.resolve()), commit=ref)
     raise InputError(
         f"There is no source at {text[:200]!r}.",
         "Name a folder, a tar archive, or a git repository as URL@REF.",

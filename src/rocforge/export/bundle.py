@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import Component
-from rocforge.catalog.table import load_table
 from rocforge.elf.relocate import relocate
 from rocforge.elf.repack.assemble import assemble
 from rocforge.elf.repack.selection import Selection, Tree, select
 from rocforge.elf.repack.spec import RepackSpec
-from rocforge.resolve.plan import TargetSet
+from rocforge.resolve.request import TargetSet
 
 # A process holds one copy of each, and the first to be loaded must be new enough for every library.
 FROM_THE_SYSTEM = ("libstdc++.so.6", "libgcc_s.so.1")
@@ -76,8 +76,8 @@ def copy(source: Path, destination: Path) -> None:
 
 def _closure(prefix: Path, users: Sequence[Path]) -> Selection:
     """Grow the list until it names each library of the table that is linked or opened."""
-    components = load_table().components.values()
-    wanted = set(load_table().components["pytorch"].libraries)
+    components = load_catalog().components.values()
+    wanted = set(load_catalog().components["pytorch"].libraries)
     while True:
         reached = [part for part in components if wanted & {*part.libraries, *part.optional}]
         selection = select(_order(reached, wanted, users), Tree(prefix))
@@ -98,7 +98,7 @@ def _order(
 ) -> RepackSpec:
     return RepackSpec(
         component="pytorch",
-        libraries=[*load_table().components["pytorch"].libraries, *map(str, users)],
+        libraries=[*load_catalog().components["pytorch"].libraries, *map(str, users)],
         # A release that lacks a library does not open it.
         optional=sorted(libraries),
         headers=[pattern for part in components for pattern in part.headers],

@@ -9,7 +9,7 @@ from rocforge.catalog.version import RocmVersion
 from rocforge.channel.admission import find_packages
 from rocforge.errors import InputError
 from rocforge.pipeline.package_info import PackageInfo
-from rocforge.resolve.plan import TargetSet
+from rocforge.resolve.request import TargetSet
 
 
 @dataclass(frozen=True)

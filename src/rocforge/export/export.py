@@ -9,7 +9,7 @@ from rocforge.catalog.targets import set_label
 from rocforge.export.bundle import Bundle
 from rocforge.pipeline.package_info import PackageInfo
 from rocforge.recipe.mutexes import widest_first
-from rocforge.resolve.plan import TargetSet
+from rocforge.resolve.request import TargetSet
 from rocforge.system import cache
 
 

@@ -12,7 +12,7 @@ from rocforge.pipeline.package_info import PackageInfo
 from rocforge.progress import Progress
 from rocforge.roots.apt import available_versions
 from rocforge.settings import Settings
-from rocforge.suppliers.provide import SYSTEM_PATH, root_spec
+from rocforge.suppliers.base import SYSTEM_PATH, root_spec
 from rocforge.system.conda import create_environment
 from rocforge.system.host import host_glibc
 from rocforge.system.process import Log

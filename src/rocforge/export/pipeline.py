@@ -15,7 +15,7 @@ from rocforge.export.wheel import Wheel, python_files
 from rocforge.files import link_or_copy, sha256_of
 from rocforge.pipeline.package_info import PackageInfo, channel_of
 from rocforge.progress import Progress
-from rocforge.resolve.plan import TargetSet
+from rocforge.resolve.request import TargetSet
 from rocforge.settings import Settings
 from rocforge.system import cache
 from rocforge.system.conda import (

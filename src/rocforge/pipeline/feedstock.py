@@ -6,23 +6,25 @@ from pathlib import Path
 
 from rocforge.errors import InputError
 from rocforge.files import write_atomically
-from rocforge.pipeline.render import render_from_table
+from rocforge.pipeline.render import recipes_of
+from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import CONFIG
 from rocforge.recipe.templates import quote, render_template
-from rocforge.resolve.plan import Plan
+from rocforge.recipe.tool import TOOL_REQUIREMENTS, tool_files
+from rocforge.resolve.graph import Node
 from rocforge.resources import DATA
 
 _SETTINGS = "conda-forge.yml"
 
 
 def write_feedstock(
-    plan: Plan, folder: Path, channel: str | None, image: str | None, maintainers: Sequence[str]
+    node: Node, folder: Path, channel: str | None, image: str | None, maintainers: Sequence[str]
 ) -> None:
     """What lies under the product is not in it: `channel` must have that."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Choose another --output.")
-    name = plan.package_name(plan.product.name)
-    recipe = next(recipe for recipe in render_from_table(plan) if recipe.folder == name)
+    name, context = node.package, RecipeContext(tool_requirements=TOOL_REQUIREMENTS)
+    recipe = next(recipe for recipe in recipes_of(node, context) if recipe.folder == name)
     extra = render_template(
         "recipes/common/maintainers.yaml.j2", maintainers=maintainers or [f"conda-forge/{name}"]
     )
@@ -32,6 +34,8 @@ def write_feedstock(
     if image:
         pins += f"\ndocker_image:\n  - {quote(image)}\n"
     files = {"meta.yaml": recipe.files["meta.yaml"] + extra, CONFIG: pins.encode()}
+    # No channel has the repackaging tool, so the feedstock brings its own.
+    files |= {f"tool/{path}": content for path, content in tool_files().items()}
     replace(recipe, folder="recipe", files={**recipe.files, **files}).write(folder)
 
     if not (folder / _SETTINGS).exists():  # it is the maintainers' to edit

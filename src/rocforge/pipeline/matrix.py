@@ -1,117 +1,119 @@
 """Builds split into jobs that can run on different machines, meeting in a channel."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rocforge.catalog.model import CxxAbi
 from rocforge.channel.records import Record
 from rocforge.channel.stores import Store
+from rocforge.pipeline.render import with_inputs
 from rocforge.pipeline.reuse import Published
-from rocforge.resolve.naming import variant, variant_of
-from rocforge.resolve.plan import Plan
+from rocforge.recipe.recipe import INPUTS_KEY
+from rocforge.resolve.graph import Graph, Node
+from rocforge.resolve.naming import BuildString, Variant
 
 
 @dataclass(frozen=True)
 class MatrixJob:
-    """One product for one release and one Python, with all the targets of the plan."""
+    """One product for one release and one Python, with all the targets of the graph."""
 
-    plan: Plan
-    what: str
+    graph: Graph
+    """Its root is the product."""
     python: str | None
     needs: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
-        python = f"-py{self.python}" if self.python else ""
-        return f"{self.what}-rocm{self.plan.rocm.release}{python}"
+        return _job_id(self.graph, self.graph.root, self.python)
 
     def to_json(self) -> dict[str, Any]:
-        request = self.plan.request
+        node, platform = self.graph.root, self.graph.platform
+        versions = (f"{each.name}={each.version}" for each in self.graph.products if each.is_chosen)
         return {
             "id": self.id,
-            "what": self.what,
-            "rocm": str(request.rocm),
-            "arch": ",".join(map(str, self.plan.targets)),
+            "what": node.name,
+            "rocm": str(platform.rocm) if self.graph.patch_is_named else platform.rocm.release,
+            "arch": ",".join(map(str, platform.targets)),
             "python": self.python or "",
-            "supplier": self.plan.supplier,
-            "from": request.origin,
-            "profile": request.profile,
+            "supplier": platform.supplier,
+            "from": node.origin,
+            "profile": node.profile,
+            "with": ",".join(versions),
+            "glibc": str(platform.glibc) if platform.glibc.is_required else "",
             "needs": self.needs,
         }
 
     def arguments(self) -> list[str]:
         """For `rocforge build`. What was left open stays so, as workers may have ROCm installed."""
-        request, fields = self.plan.request, self.to_json()
+        graph, node, fields = self.graph, self.graph.root, self.to_json()
+        names = ("rocm", "arch", "python", "from", "profile", "with", "glibc")
         options = {
-            **{name: fields[name] for name in ("rocm", "arch", "python", "from", "profile")},
-            "supplier": request.supplier,
-            "os": request.system and request.system.name,
-            "build-number": self.plan.build_number_of(self.what),
-            "source": self._is_custom and request.source,
-            "cxx-abi": self._has_old_abi and request.cxx_abi,
+            **{name: fields[name] for name in names},
+            "supplier": not graph.supplier_is_default and graph.platform.supplier,
+            "os": not graph.system_is_default and graph.platform.system.name,
+            "build-number": node.build_number,
+            "source": node.is_custom and node.source,
+            "cxx-abi": node.cxx_abi is not CxxAbi.CXX11 and node.cxx_abi,
         }
+        site_patches = node.options["patches"]
         return [
-            self.what,
+            node.name,
             *(f"--{name}={value}" for name, value in options.items() if value),
-            *(f"--patch={patch}" for patch in self.plan.patches_of(self.what)),
-            *([] if request.prune else ["--no-prune"]),
+            *(f"--patch={patch}" for patch in node.patches if str(patch) not in site_patches),
+            *([] if graph.platform.prune else ["--no-prune"]),
         ]
 
-    def is_in(self, records: Mapping[str, Record]) -> bool:
-        """Judged by name, version and build string up to its hash, which only a build knows."""
-        plan = self.plan
-        if self._is_custom or plan.patches_of(self.what):
-            return False
-        # A repackaged product has whatever version the supplier has.
-        compiled = plan.is_compiled(self.what)
-        offered = {
-            variant_of(record["build"])
-            for record in records.values()
-            if record["name"] == plan.package_name(self.what)
-            and (not compiled or record["version"] == plan.source_of(self.what).version)
-            and record["build_number"] % 100 >= plan.build_number_of(self.what)
-        }
-        return all(
-            variant(plan, self.what, targets, self.python) in offered
-            for targets in plan.target_sets
+    def is_in(self, records: Iterable[Record]) -> bool:
+        """Whether the records hold a package made from these very inputs for each set of GPUs."""
+        node = with_inputs(self.graph).root
+        builds = (
+            BuildString.parse(record["build"])
+            for record in records
+            if record["name"] == node.package and record.get(INPUTS_KEY) == node.inputs
+        )
+        offered = {build.variant for build in builds if build}
+        # A package that turned out to hold no GPU code serves every set.
+        return Variant.of(node, None, self.python) in offered or all(
+            Variant.of(node, targets, self.python) in offered
+            for targets in node.platform.target_sets
         )
 
-    @property
-    def _has_old_abi(self) -> bool:
-        return self.what == self.plan.product.name and self.plan.request.cxx_abi is not CxxAbi.CXX11
 
-    @property
-    def _is_custom(self) -> bool:
-        return self.what == self.plan.product.name and self.plan.request.source is not None
-
-
-def jobs_for(plans: Iterable[Plan]) -> list[MatrixJob]:
-    """Each comes after those that it needs."""
+def jobs_for(graphs: Iterable[Graph]) -> list[MatrixJob]:
+    """Each job comes after those that it needs."""
     jobs: dict[str, MatrixJob] = {}
-    for plan in plans:
-        for job in _jobs_of(plan):
+    for graph in graphs:
+        for job in _jobs_of(graph):
             jobs.setdefault(job.id, job)
     return list(jobs.values())
 
 
 def still_to_do(jobs: Sequence[MatrixJob], store: Store, label: str) -> list[MatrixJob]:
-    releases = {job.plan.rocm for job in jobs}
-    published = {rocm: Published.read(store, rocm, label).records for rocm in releases}
-    ids = {job.id for job in jobs if job.is_in(published[job.plan.rocm])}
+    releases = {job.graph.platform.rocm for job in jobs}
+    published = {rocm: Published.read(store, rocm, label).records.values() for rocm in releases}
+    done = {job.id for job in jobs if job.is_in(published[job.graph.platform.rocm])}
     return [
-        replace(job, needs=tuple(need for need in job.needs if need not in ids))
+        replace(job, needs=tuple(need for need in job.needs if need not in done))
         for job in jobs
-        if job.id not in ids
+        if job.id not in done
     ]
 
 
-def _jobs_of(plan: Plan) -> Iterator[MatrixJob]:
-    for what in plan.products:
-        under = [
-            MatrixJob(plan, name, None).id for name in plan.needs(what) if name in plan.products
-        ]
-        first, *others = plan.pythons if plan.table.products[what].per_python else [None]
-        yield (job := MatrixJob(plan, what, first, tuple(under)))
+def _jobs_of(graph: Graph) -> Iterator[MatrixJob]:
+    for node in graph.products:
+        under = [_job_id(graph, dep, *dep.pythons[:1]) for dep in node.deps if dep.product]
+        first, *others = node.pythons or [None]
+        yield (job := MatrixJob(replace(graph, root=node), first, tuple(under)))
         # The first makes what all Pythons share.
-        yield from (MatrixJob(plan, what, python, (job.id,)) for python in others)
+        yield from (MatrixJob(job.graph, python, (job.id,)) for python in others)
+
+
+def _job_id(graph: Graph, node: Node, python: str | None = None) -> str:
+    """A supplier that took the default's place is named, since a matrix can have both."""
+    words = [
+        f"{node.name}-rocm{node.platform.rocm.release}",
+        graph.supplier_reason and node.platform.supplier,
+        python and f"py{python}",
+    ]
+    return "-".join(filter(None, words))

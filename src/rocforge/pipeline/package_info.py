@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import zstandard
 
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import CxxAbi, Profile, Supplier, System
-from rocforge.catalog.table import load_table
 from rocforge.catalog.targets import GpuTarget
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.folder import add_to_folder
@@ -41,8 +41,8 @@ class PackageInfo:
     @property
     def glibc_of_rocm(self) -> str:
         """The floor of the ROCm packages under this one, where the table knows it."""
-        rows = (row for row in load_table().releases if row.version == self.subject.rocm)
-        return next((row.supplied_by(self.supplier).glibc for row in rows), None) or "0"
+        release = load_catalog().release(self.subject.rocm, self.supplier)
+        return (release and release.glibc) or "0"
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -59,7 +59,7 @@ class PackageInfo:
                 spec="{name} =={version} {build}".format_map(record),
                 depends=tuple(record["depends"]),
                 supplier=Supplier(provenance["supplier"]),
-                system=load_table().systems.get(unlisted.name, unlisted),
+                system=load_catalog().systems.get(unlisted.name, unlisted),
                 subject=TestedProduct(provenance["component"], record["version"], rocm, targets),
                 number=record["build_number"],
                 python=provenance["python"],

@@ -1,40 +1,51 @@
-"""From a plan to recipes, in the order in which they can be built."""
+"""From a graph to recipes, in the order in which they can be built."""
 
-import importlib
 from dataclasses import replace
-from pathlib import Path
 
-from rocforge.catalog.model import Source
-from rocforge.files import sha256_of
+from rocforge.products import product_named
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.mutexes import mutex_recipes
 from rocforge.recipe.recipe import Recipe
-from rocforge.resolve.inventory import assume_inventory
-from rocforge.resolve.plan import Plan
-from rocforge.sources.obtain import describe_folder
+from rocforge.recipe.spec import repackaged
+from rocforge.recipe.tool import tool_recipe
+from rocforge.resolve.graph import Graph, Node
+from rocforge.resolve.request import DEFAULT_TARGET
+from rocforge.system.cache import digest
 
 
-def render(context: RecipeContext) -> list[Recipe]:
-    recipes = mutex_recipes(context.plan)
-    for name in context.inventory.parts:
-        if name in context.plan.table.products:
-            recipes += importlib.import_module(f"rocforge.products.{name}.recipes").recipes(context)
-        else:
-            recipes += context.repackaged(name)
-    return recipes
+def render(graph: Graph, context: RecipeContext) -> list[Recipe]:
+    own = [recipe for node in graph for recipe in recipes_of(node, context)]
+    return [*mutex_recipes(graph.platform), *own]
 
 
-def render_from_table(plan: Plan) -> list[Recipe]:
-    """With the table's assumptions in place of measurements: needs no ROCm, network or conda."""
-    sources = {name: _as_given(plan, name) for name in filter(plan.is_compiled, plan.products)}
-    return render(RecipeContext(plan, assume_inventory(plan), sources))
+def render_standalone(graph: Graph) -> list[Recipe]:
+    """Recipes that plain conda-build can build, the repackaging tool's first."""
+    return [tool_recipe(), *render(graph, RecipeContext())]
 
 
-def _as_given(plan: Plan, name: str) -> Source:
-    source = plan.source_of(name)
-    if source.debian:
-        # Only apt knows the mirror, and a recipe needs a URL.
-        return plan.table.sources[name][str(source.alternative)]
-    if source.path and Path(source.path).is_dir():
-        return describe_folder(name, source)
-    return replace(source, sha256=sha256_of(Path(source.path))) if source.path else source
+def recipes_of(node: Node, context: RecipeContext) -> list[Recipe]:
+    if node.product:
+        return product_named(node.name).recipes(node, context)
+    return [context.recipe(spec) for spec in repackaged(node)]
+
+
+def with_inputs(graph: Graph) -> Graph:
+    """Give each product of a freshly resolved graph the hash of its inputs.
+
+    A package's own hash is known only once its ROCm has been measured. This one needs no ROCm, so
+    that `matrix` can compare it with a channel's. It is the hash of the recipes that the catalog
+    alone gives for the product and all under it, with one fixed GPU and Python.
+    """
+    platform = replace(graph.platform, targets=(DEFAULT_TARGET,), prune=True)
+    fixed = graph.map(
+        lambda node: replace(
+            node, platform=platform, pythons=(node.default_python,) if node.pythons else ()
+        )
+    )
+    stems = {node.name: [r.stem for r in recipes_of(node, RecipeContext())] for node in fixed}
+
+    def with_hash(node: Node) -> Node:
+        names = sorted(stem for each in (*node.all_deps, node) for stem in stems[each.name])
+        return replace(node, inputs=digest(names)) if node.product else node
+
+    return graph.map(with_hash)

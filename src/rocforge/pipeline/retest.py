@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocforge.catalog.table import load_table
+from rocforge.catalog.loading import load_catalog
 from rocforge.pipeline.package_info import PackageInfo, channel_of
 from rocforge.progress import Progress
 from rocforge.settings import Settings
@@ -30,5 +30,5 @@ def retest(
             progress,
             launcher,
         )
-        subjects = [built.subject] if built.subject.product in load_table().products else []
+        subjects = [built.subject] if built.subject.product in load_catalog().products else []
         return smoke_test(room, subjects, built.subject.targets, progress)

@@ -1,4 +1,4 @@
-"""The whole way from a plan to proven packages in a channel."""
+"""The whole way from a graph to tested packages in a channel."""
 
 import json
 import os
@@ -7,24 +7,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocforge.builders.conda_build import Builder
+from rocforge.builders.base import Builder, BuildSite
+from rocforge.builders.conda_build import CONDA_BUILD
 from rocforge.builders.normalize import normalize_archive
 from rocforge.channel.folder import add_to_folder
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.errors import InputError, MachineError
-from rocforge.pipeline.render import render, render_from_table
+from rocforge.pipeline.render import render, render_standalone, with_inputs
 from rocforge.pipeline.reuse import Published
 from rocforge.pipeline.verification import prove
-from rocforge.products import preflight
+from rocforge.products import product_named
 from rocforge.progress import Progress
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import Recipe, write_recipes
-from rocforge.resolve.plan import Plan, debian_releases
+from rocforge.resolve.graph import Graph
 from rocforge.settings import Settings
-from rocforge.sources.obtain import obtain_source
-from rocforge.suppliers.measure import measure_inventory
-from rocforge.suppliers.provide import NoRocmError, RocmInstall, provide_rocm
+from rocforge.sources.obtain import with_addressable_sources, with_sources
+from rocforge.suppliers.base import NoRocmError, RocmInstall
+from rocforge.suppliers.measure import measure
+from rocforge.suppliers.registry import provide_rocm
 from rocforge.system import cache, housekeeping
 from rocforge.system.workspace import require_usable_folders, workspace
 from rocforge.verify.report import read_report, write_report
@@ -34,9 +36,9 @@ _SCRATCH_NEEDED = 2 * 10**9
 
 @dataclass(frozen=True)
 class Job:
-    plan: Plan
+    graph: Graph
     output: Path
-    builder: str = "conda-build"
+    builder: Builder = CONDA_BUILD
     jobs: int = len(os.sched_getaffinity(0))
     published: Published | None = None
 
@@ -47,29 +49,22 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
     require_folder(job.output)
     started = time.time()
     with housekeeping.in_use(settings):
-        supply = _supply(job, settings, progress)
-        context = _kit(job, supply, settings, progress)
-        recipes = render(context)
+        rocm = _provide(job, settings, progress)
+        graph = with_sources(measure(with_inputs(job.graph), rocm, settings), settings, progress)
+        recipes = render(graph, RecipeContext(job.builder.name, tool_requirements=()))
         packages = [job.output / SUBDIR / recipe.file_name for recipe in recipes]
-        if _are_proven(packages, job.output):
+        if _are_verified(packages, job.output):
             progress.note("==> Everything is already built and tested")
             return packages
-        preflight(context, supply, settings, progress)
-        _make(job, recipes, supply, settings, progress)
+        for node in graph.products:
+            if node.source:
+                with progress.step(f"Checking that {node.name} can be built"):
+                    product_named(node.name).preflight(node, rocm, settings)
+        with workspace(settings) as place:
+            site = BuildSite(rocm, place, place.folder / "staging", job.jobs, settings, progress)
+            _build_and_verify(job, graph, recipes, site)
     housekeeping.trim(settings, keep_since=started - 1)
     return packages
-
-
-def _kit(job: Job, supply: RocmInstall, settings: Settings, progress: Progress) -> RecipeContext:
-    plan = job.plan
-    inventory = measure_inventory(plan, supply, settings)
-    sources = {
-        name: obtain_source(
-            name, plan.source_of(name), plan.table.sources[name], settings, progress
-        )
-        for name in filter(plan.is_compiled, inventory.parts)
-    }
-    return RecipeContext(plan, inventory, sources, job.builder)
 
 
 def require_folder(output: Path) -> None:
@@ -78,24 +73,26 @@ def require_folder(output: Path) -> None:
         raise InputError(f"Cannot write packages into {nearest}.", "Choose another --output.")
 
 
-def _supply(job: Job, settings: Settings, progress: Progress) -> RocmInstall:
-    plan = job.plan
+def _provide(job: Job, settings: Settings, progress: Progress) -> RocmInstall:
+    """Where the ROCm cannot be had, leave the recipes for a machine that has it."""
     try:
-        return provide_rocm(plan, settings, progress)
+        return provide_rocm(job.graph, settings, progress)
     except NoRocmError as error:
-        parent = job.output / "recipes" / f"{plan.product.name}-rocm{plan.rocm.release}"
-        write_recipes(render_from_table(plan), parent)
+        root, release = job.graph.root, job.graph.platform.rocm.release
+        parent = job.output / "recipes" / f"{root.name}-rocm{release}"
+        graph = with_addressable_sources(job.graph, settings, progress)
+        write_recipes(render_standalone(graph), parent)
         steps = [
             error.next_step,
-            f"The recipe is ready in {parent / plan.package_name(plan.product.name)}",
-            f"To build it, install ROCm {plan.rocm.release} and set ROCM_PATH, or set "
+            f"The recipe is ready in {parent / root.package}",
+            f"To build it, install ROCm {release} and set ROCM_PATH, or set "
             "ROCFORGE_AMD_REPOSITORY to a mirror of AMD's repository and use SUPPLIER=amd.",
-            f"ROCm {debian_releases(plan.table)} come from Debian and need no AMD repository.",
+            "`rocforge versions` lists the releases that SUPPLIER=debian builds without either.",
         ]
         raise MachineError(error.cause, "\n".join(filter(None, steps))) from error
 
 
-def _are_proven(packages: Sequence[Path], output: Path) -> bool:
+def _are_verified(packages: Sequence[Path], output: Path) -> bool:
     if not all(package.is_file() for package in packages):
         return False
     try:
@@ -108,55 +105,47 @@ def _are_proven(packages: Sequence[Path], output: Path) -> bool:
         report
         and report.audit_passed
         and report.smoke_passed
-        and report.sha256 == records[report.file]["sha256"]
+        and report.sha256 == records.get(report.file, {}).get("sha256")
         for report in reports
     )
 
 
-def _make(
-    job: Job, recipes: Sequence[Recipe], supply: RocmInstall, settings: Settings, progress: Progress
-) -> None:
-    with workspace(settings) as place:
-        cache.require_space(place.folder, _SCRATCH_NEEDED, "Building")
-        builder = Builder(job.builder, supply, place, job.jobs, settings, progress)
-        staging = place.folder / "staging"
-        add_to_folder(staging, [])
-        _try_patches(recipes, builder, staging)
-        for number, recipe in enumerate(recipes, 1):
-            with progress.step(f"[{number}/{len(recipes)}] {recipe.stem}"):
-                taken = job.published and job.published.download(recipe.file_name, place.folder)
-                if taken:
-                    progress.note("    taken from the channel")
-                add_to_folder(staging, [taken or _package(recipe, builder, staging)])
+def _build_and_verify(job: Job, graph: Graph, recipes: Sequence[Recipe], site: BuildSite) -> None:
+    folder, progress = site.workspace.folder, site.progress
+    cache.require_space(folder, _SCRATCH_NEEDED, "Building")
+    add_to_folder(site.channel, [])
+    _try_patches(recipes, job.builder, site)
+    for number, recipe in enumerate(recipes, 1):
+        with progress.step(f"[{number}/{len(recipes)}] {recipe.stem}"):
+            taken = job.published and job.published.download(recipe.file_name, folder)
+            if taken:
+                progress.note("    taken from the channel")
+            add_to_folder(site.channel, [taken or _package(recipe, job.builder, site)])
 
-        reports = prove(job.plan, recipes, staging, place.folder / "test", settings, progress)
-        staged = [staging / SUBDIR / recipe.file_name for recipe in recipes]
-        for package in staged:
-            write_report(package, reports[package.name])
-        add_to_folder(job.output, staged)
+    reports = prove(graph, recipes, site.channel, folder / "test", site.settings, progress)
+    staged = [site.channel / SUBDIR / recipe.file_name for recipe in recipes]
+    for package in staged:
+        write_report(package, reports[package.name])
+    add_to_folder(job.output, staged)
 
 
-def _try_patches(recipes: Sequence[Recipe], builder: Builder, staging: Path) -> None:
+def _try_patches(recipes: Sequence[Recipe], builder: Builder, site: BuildSite) -> None:
     """conda-build would only find out once all that lies under the patched package is built."""
     patched = {
-        recipe.provenance["component"]: recipe
+        recipe.node.name: recipe
         for recipe in recipes
-        if any(name.startswith("patches/") for name in recipe.files)
-        and not cache.use(_cached(recipe, builder.settings))
+        if recipe.node and recipe.is_patched and not cache.use(_cached(recipe, site.settings))
     }
     for name, recipe in patched.items():
-        with builder.progress.step(f"Trying the patches for {name}"):
-            builder.try_patches(recipe, staging)
+        with site.progress.step(f"Trying the patches for {name}"):
+            builder.try_patches(recipe, site)
 
 
-def _package(recipe: Recipe, builder: Builder, staging: Path) -> Path:
+def _package(recipe: Recipe, builder: Builder, site: BuildSite) -> Path:
     def make(folder: Path) -> None:
-        normalize_archive(
-            builder.build(recipe, staging), recipe, folder / recipe.file_name, builder.jobs
-        )
+        normalize_archive(builder.build(recipe, site), recipe, folder / recipe.file_name, site.jobs)
 
-    folder = cache.ensure(_cached(recipe, builder.settings), make, builder.progress)
-    return folder / recipe.file_name
+    return cache.ensure(_cached(recipe, site.settings), make, site.progress) / recipe.file_name
 
 
 def _cached(recipe: Recipe, settings: Settings) -> Path:

@@ -11,10 +11,10 @@ from rocforge.channel.records import SUBDIR
 from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.channel.solver import Solver
 from rocforge.errors import CheckFailedError
-from rocforge.products.pytorch.metapackage import needs_gpu
 from rocforge.progress import Progress
 from rocforge.recipe.recipe import Recipe
-from rocforge.resolve.plan import Plan, TargetSet
+from rocforge.resolve.graph import Graph
+from rocforge.resolve.request import TargetSet
 from rocforge.settings import Settings
 from rocforge.system.cache import remove_tree
 from rocforge.verify.audit import audit
@@ -26,7 +26,7 @@ _NOTHING_ADDED = "Nothing was added to the channel."
 
 
 def prove(
-    plan: Plan,
+    graph: Graph,
     recipes: Sequence[Recipe],
     channel: Path,
     folder: Path,
@@ -35,27 +35,27 @@ def prove(
 ) -> dict[str, Report]:
     """Reports by file name. Raises if anything fails, so there are no failing ones."""
     reports: dict[str, Report] = {}
-    for targets in plan.target_sets:
-        for python in plan.pythons or [None]:
+    for targets in graph.platform.target_sets:
+        for python in graph.root.pythons or [None]:
             members = [
                 recipe
                 for recipe in recipes
                 if recipe.targets in (None, targets)
                 and recipe.python in (None, python)
-                and not needs_gpu(recipe)
+                and not recipe.required_gpu
             ]
             title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
             with progress.step(f"Testing the packages for {title}"):
                 room = create_test_environment(
                     [recipe.spec for recipe in members],
                     channel,
-                    plan.supplier,
-                    plan.system,
+                    graph.platform.supplier,
+                    graph.platform.system,
                     folder,
                     settings,
                     progress,
                 )
-                reports = _prove_set(plan, members, targets, room, progress) | reports
+                reports = _prove_set(graph, members, targets, room, progress) | reports
                 remove_tree(folder)
     return reports | verify_choices(recipes, reports, channel, settings)
 
@@ -64,7 +64,7 @@ def verify_choices(
     recipes: Sequence[Recipe], proven: Mapping[str, Report], channel: Path, settings: Settings
 ) -> dict[str, Report]:
     """Metapackages that need a GPU rule each other out, so each is solved for as if it had one."""
-    choices = [recipe for recipe in recipes if needs_gpu(recipe)]
+    choices = [recipe for recipe in recipes if recipe.required_gpu]
     records = records_in(json.loads((channel / SUBDIR / REPODATA).read_bytes()))
     solutions = Solver(settings).solve(records, [recipe.file_name for recipe in choices])
     for file, problem in solutions.problems.items():
@@ -86,7 +86,7 @@ def verify_choices(
 
 
 def _prove_set(
-    plan: Plan,
+    graph: Graph,
     members: Sequence[Recipe],
     targets: TargetSet,
     room: TestEnvironment,
@@ -99,19 +99,21 @@ def _prove_set(
         raise CheckFailedError("The packages failed the audit.", _NOTHING_ADDED)
     progress.note(f"    passed   audit: every layer serves {', '.join(map(str, result.targets))}")
 
-    versions = {recipe.provenance.get("component"): recipe.version for recipe in members}
-    subjects = [TestedProduct(name, versions[name], plan.rocm, targets) for name in plan.products]
+    subjects = [
+        TestedProduct(node.name, node.version, graph.platform.rocm, targets)
+        for node in graph.products
+    ]
     outcomes = smoke_test(room, subjects, targets, progress)
     require_passed(outcomes, _NOTHING_ADDED)
     served = tuple(map(str, result.targets))
     return {
-        recipe.file_name: _report(plan, recipe, room, served, result.findings, outcomes)
+        recipe.file_name: _report(graph, recipe, room, served, result.findings, outcomes)
         for recipe in members
     }
 
 
 def _report(
-    plan: Plan,
+    graph: Graph,
     recipe: Recipe,
     room: TestEnvironment,
     served: tuple[str, ...],
@@ -119,13 +121,15 @@ def _report(
     outcomes: Sequence[Outcome],
 ) -> Report:
     installed = room.packages[recipe.name]
-    of_one_release = plan.rocm.tag in recipe.build or recipe.version == plan.rocm.release
+    of_one_release = (
+        graph.platform.rocm.tag in recipe.build or recipe.version == graph.platform.rocm.release
+    )
     if recipe.is_metapackage and not of_one_release:
         outcomes = [Outcome("install", "passed", "installed with the packages that need it")]
     return Report(
         file=recipe.file_name,
         sha256=installed.sha256,
-        rocm=plan.rocm.release if of_one_release else None,
+        rocm=graph.platform.rocm.release if of_one_release else None,
         profile=_profile(recipe.provenance),
         targets=served if recipe.targets else (),
         findings=tuple(f for f in findings if installed.holds(f.file)),

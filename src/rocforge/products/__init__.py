@@ -1,20 +1,10 @@
-"""One module a product, named as in the release table, with `recipes(context) -> list[Recipe]`."""
+"""The products. Each is a package here, named as in the catalog, that defines `PRODUCT`."""
 
 import importlib
 
-from rocforge.progress import Progress
-from rocforge.recipe.context import RecipeContext
-from rocforge.settings import Settings
-from rocforge.suppliers.provide import RocmInstall
+from rocforge.products.base import Product
 
 
-def preflight(
-    context: RecipeContext, supply: RocmInstall, settings: Settings, progress: Progress
-) -> None:
-    """Before anything is built, each product with a `preflight` says what it would lack later."""
-    for name in filter(context.plan.is_compiled, context.plan.products):
-        if check := getattr(
-            importlib.import_module(f"{__name__}.{name}.recipes"), "preflight", None
-        ):
-            with progress.step(f"Checking that {name} can be built"):
-                check(context, supply, settings)
+def product_named(name: str) -> Product:
+    product: Product = importlib.import_module(f"{__name__}.{name}").PRODUCT
+    return product

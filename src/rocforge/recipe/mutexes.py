@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from rocforge.catalog.targets import set_label
-from rocforge.recipe.recipe import PROVENANCE, Recipe
+from rocforge.recipe.recipe import Recipe, folder_name
 from rocforge.recipe.templates import render_template
-from rocforge.resolve.naming import folder_name
-from rocforge.resolve.plan import Plan, TargetSet
+from rocforge.resolve.graph import Platform
+from rocforge.resolve.naming import further_gpus
+from rocforge.resolve.request import TargetSet
 
 RELEASE_MUTEX = "rocforge-release"
 GPU_MUTEX = "rocm-gfx"
@@ -14,8 +15,8 @@ _GPU_MUTEX_VERSION = "1"
 _NUMBERS_PER_TARGET = 100
 
 
-def release_mutex_spec(plan: Plan) -> str:
-    return f"{RELEASE_MUTEX} {plan.rocm.release} {plan.supplier}"
+def release_mutex_spec(platform: Platform) -> str:
+    return f"{RELEASE_MUTEX} {platform.rocm.release} {platform.supplier}"
 
 
 def gpu_mutex_spec(targets: TargetSet) -> str:
@@ -24,19 +25,19 @@ def gpu_mutex_spec(targets: TargetSet) -> str:
 
 def widest_first(targets: TargetSet) -> int:
     """What to add to a build number so that the solver, if left to itself, takes the most GPUs."""
-    return _NUMBERS_PER_TARGET * (len({target.processor for target in targets}) - 1)
+    return _NUMBERS_PER_TARGET * further_gpus(targets)
 
 
-def mutex_recipes(plan: Plan) -> list[Recipe]:
+def mutex_recipes(platform: Platform) -> list[Recipe]:
     recipes = [
         metapackage(
             RELEASE_MUTEX,
-            plan.rocm.release,
-            plan.supplier,
+            platform.rocm.release,
+            platform.supplier,
             summary="Keeps an environment to one ROCm release from one supplier",
         )
     ]
-    for targets in plan.target_sets:
+    for targets in platform.target_sets:
         label = set_label(targets)
         mutex = metapackage(
             GPU_MUTEX,
@@ -47,9 +48,9 @@ def mutex_recipes(plan: Plan) -> list[Recipe]:
             # Otherwise a newer CPU build from another channel can take PyTorch's place.
             constraints=["libtorch * rocm*", "pytorch * rocm*"],
             targets=targets,
-            folder=folder_name(plan, GPU_MUTEX, targets),
+            folder=folder_name(GPU_MUTEX, targets if targets != platform.targets else None),
         )
-        recipes += [mutex, *_selectors(plan, targets)]
+        recipes += [mutex, *_selectors(platform, targets)]
     return recipes
 
 
@@ -78,14 +79,13 @@ def metapackage(
         summary=summary,
         script=script,
     )
-    files = {"meta.yaml": meta, PROVENANCE: b"{}\n"}
-    return Recipe(name, version, build, folder or name, files, targets=targets)
+    return Recipe(name, version, build, folder or name, {"meta.yaml": meta}, targets=targets)
 
 
-def _selectors(plan: Plan, targets: TargetSet) -> list[Recipe]:
+def _selectors(platform: Platform, targets: TargetSet) -> list[Recipe]:
     """`conda update --all` forgets a build string that was asked for, but not a package."""
     processors = list(dict.fromkeys(target.processor for target in targets))
-    if len(processors) > 1 and len(plan.target_sets) > 1:
+    if len(processors) > 1 and len(platform.target_sets) > 1:
         return []
     return [
         metapackage(

@@ -2,55 +2,65 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
+from msgspec.structs import replace
+
 from rocforge import __version__
-from rocforge.catalog.model import Origin, Profile, Source
-from rocforge.resolve.inventory import Inventory
-from rocforge.resolve.plan import Plan, TargetSet
+from rocforge.catalog.model import Origin, Source
+from rocforge.recipe.recipe import ARCHIVE_FORMAT
+from rocforge.recipe.tool import TOOL_VERSION
+from rocforge.resolve.graph import Node
+from rocforge.resolve.request import TargetSet
+from rocforge.system.cache import digest
 from rocforge.system.process import redact
 
 FORMAT = 1
 
 
-def of_request(
-    plan: Plan, name: str, builder: str | None, targets: TargetSet | None, python: str | None
+def provenance_of(
+    node: Node,
+    builder: str | None,
+    targets: TargetSet | None,
+    python: str | None,
+    patches: Mapping[str, bytes],
 ) -> dict[str, Any]:
-    return {
+    platform = node.platform
+    record = {
         "format": FORMAT,
         "rocforge": __version__,
+        "tool": TOOL_VERSION,
+        "archive": ARCHIVE_FORMAT,
         "builder": builder,
-        "component": name,
-        "rocm": str(plan.rocm),
-        "supplier": plan.supplier,
-        "os": plan.system.name,
+        "component": node.name,
+        "rocm": str(platform.rocm),
+        "supplier": platform.supplier,
+        "lock": platform.lock or None,
+        "os": platform.system.name,
         "targets": [str(target) for target in targets or ()],
         "python": python,
+        "rules": node.info.rules,
+        "profile": node.profile,
+        "inputs": node.inputs or None,
+        "below": digest(sorted(map(_identity, node.all_deps))),
     }
-
-
-def of_repackaging(inventory: Inventory, name: str) -> dict[str, Any]:
-    part = inventory.parts[name]
-    return {
-        "rules": part.rules,
-        "from": Origin.BINARY,
-        "profile": Profile.RELEASE,
-        "supplied": part.origin,
-    }
-
-
-def of_compiling(
-    inventory: Inventory, name: str, profile: Profile, source: Source, patches: Mapping[str, bytes]
-) -> dict[str, Any]:
-    part = inventory.parts[name]
-    origin = redact(str(replace(source, path=None))) if source.is_remote else "local"
-    return {
-        "rules": part.rules,
+    if not node.source:
+        return record | {"from": Origin.BINARY, "supplied": node.info.supplied}
+    return record | {
         "from": Origin.SOURCE,
-        "profile": profile,
-        "source": {"origin": origin, "sha256": source.sha256, "commit": source.commit},
+        "source": _source(node.source),
         "patches": {path: hashlib.sha256(text).hexdigest() for path, text in patches.items()},
-        "compiler": inventory.compiler,
-        "built_against": {need: inventory.parts[need].origin for need in part.needs},
+        "compiler": node.compiler,
+        "built_against": {dep.name: dep.info.supplied for dep in node.deps},
     }
+
+
+def _source(source: Source) -> dict[str, str | None]:
+    origin = redact(str(replace(source, path=None))) if source.is_remote else "local"
+    return {"origin": origin, "sha256": source.sha256, "commit": source.commit}
+
+
+def _identity(node: Node) -> str:
+    """A hash of what a node is made from, which is the same for every set of GPUs."""
+    source = node.source and _source(node.source)
+    return digest(node.name, node.version, node.inputs, node.info.supplied, source, node.compiler)

@@ -1,20 +1,23 @@
 """A rendered recipe: the files of one folder, and the one package that they make."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from rocforge.catalog.targets import GpuTarget, set_label
 from rocforge.errors import InputError
-from rocforge.resolve.plan import TargetSet
+from rocforge.resolve.graph import Node
+from rocforge.resolve.request import TargetSet
 from rocforge.resources import DATA
 from rocforge.system.cache import remove_tree
 
 CONFIG = "conda_build_config.yaml"
 PROVENANCE = "provenance.json"
-
-_LOCAL_SOURCE = re.compile(rb'^([ -]+(?:path|url): )"(?:file:)?/.*', re.MULTILINE)
+INPUTS_KEY = "rocforge_inputs"
+"""Where a product's index.json, and so a channel's index, has the hash of its inputs."""
+ARCHIVE_FORMAT = 1
+"""Raise this whenever `normalize_archive` would write other bytes. It is part of every name."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,18 @@ class Recipe:
     build: str
     folder: str
     files: Mapping[str, bytes]
+    stored_meta: bytes | None = None
+    """The meta.yaml to keep in the package, which names no path of this machine."""
+    node: Node | None = None
+    """None for a metapackage."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     targets: TargetSet | None = None
     """The set that the package belongs to; None if it belongs to all."""
     python: str | None = None
+    required_gpu: GpuTarget | None = None
+    """The package installs only where the client sees this GPU."""
+    tests: Sequence[str] = ()
+    """The commands of the recipe's `test` section."""
     reads: Sequence[Path] = ()
     """Files and folders of this machine that the recipe names."""
     costs: Mapping[str, float] = field(default_factory=dict)
@@ -47,11 +58,16 @@ class Recipe:
 
     @property
     def is_metapackage(self) -> bool:
-        return "build.sh" not in self.files
+        return self.node is None
+
+    @property
+    def is_patched(self) -> bool:
+        node = self.node
+        return bool(node and node.source and (node.source.patches or node.patches))
 
     def without_local_paths(self, folder: str) -> Self:
         """As it is kept in the package, whose provenance says what the source was."""
-        meta = _LOCAL_SOURCE.sub(rb"\1../source", self.files["meta.yaml"])
+        meta = self.stored_meta or self.files["meta.yaml"]
         return replace(self, folder=folder, files={**self.files, "meta.yaml": meta})
 
     def write(self, parent: Path) -> Path:
@@ -60,10 +76,19 @@ class Recipe:
         if folder.exists() and not (folder / PROVENANCE).is_file() and any(folder.iterdir()):
             raise InputError(f"{folder} is not a rendered recipe.", "Choose another folder.")
         remove_tree(folder)
-        for name in sorted(self.files, key=lambda name: name != PROVENANCE):
+        for name, content in {PROVENANCE: b"{}\n", **self.files}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(self.files[name])
+            (folder / name).write_bytes(content)
         return folder
+
+
+def folder_name(package: str, targets: TargetSet | None = None, python: str | None = None) -> str:
+    """Callers leave out the widest set and the last Python.
+
+    That recipe's folder then has the package's name, by which conda-build finds a dependency.
+    """
+    words = [package, targets and set_label(targets), python and f"py{python}"]
+    return "-".join(word for word in words if word)
 
 
 def write_recipes(recipes: Sequence[Recipe], parent: Path) -> list[Path]:

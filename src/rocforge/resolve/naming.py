@@ -1,45 +1,110 @@
-"""Build strings, such as rocm64_gfx90a_py312_quick_h1a2b3c4d_0, and recipes' folders."""
+"""Build strings and build numbers. No other module writes or parses them.
+
+A build string looks like rocm64_gfx90a_py312_quick_h1a2b3c4d_300. Its hash says what a build is,
+and its number says which of two builds the solver takes.
+"""
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 from rocforge.catalog.model import CxxAbi, Profile
-from rocforge.catalog.targets import set_label
-from rocforge.resolve.plan import Plan, TargetSet
+from rocforge.catalog.targets import hashed_set_label, set_label
+from rocforge.resolve.graph import Node
+from rocforge.resolve.request import TargetSet
+
+LONGEST_BUILD_STRING = 64
+"""The limit that conda's specification (CEP 26) sets."""
+
+# What each thing adds to a build number, from the most significant to the least.
+_FOR_EACH_FURTHER_GPU = 1_000_000
+_FOR_THE_RELEASE_PROFILE = 100_000
+_FOR_EACH_REVISION = 100
+MOST_USER_BUILD_NUMBER = _FOR_EACH_REVISION - 1
+
+_LONGEST_ENDING = len("_h1a2b3c4d_99999999")
+_BUILD_STRING = re.compile(
+    r"(?P<rocm>rocm\d+)(?:_(?P<gpus>(?:gfx|multi)[\w.]+?))?(?:_py(?P<python>3\d+))?"
+    r"(?P<pre_cxx11>_precxx11)?(?P<quick>_quick)?_h(?P<hash>[0-9a-f]{8})_(?P<number>\d{1,12})",
+    re.ASCII,
+)
 
 
-def variant(plan: Plan, name: str, targets: TargetSet | None, python: str | None) -> str:
-    """The part of a build string that a plan alone decides."""
-    words = [plan.rocm.tag]
-    if targets:
-        words.append(set_label(targets))
-    if python:
-        words.append(f"py{python.replace('.', '')}")
-    if name == plan.product.name and plan.request.cxx_abi is CxxAbi.PRE_CXX11:
-        words.append("precxx11")
-    if plan.is_compiled(name) and plan.request.profile is Profile.QUICK:
-        words.append("quick")
-    return "_".join(words)
+@dataclass(frozen=True)
+class Variant:
+    """The part of a build string that is known before anything is measured."""
+
+    rocm: str
+    """The release's tag, like rocm64."""
+    gpus: str | None = None
+    """The label of the set of GPUs, if the package holds GPU code."""
+    python: str | None = None
+    cxx_abi: CxxAbi = CxxAbi.CXX11
+    profile: Profile = Profile.RELEASE
+
+    @classmethod
+    def of(cls, node: Node, targets: TargetSet | None, python: str | None = None) -> Self:
+        gpus = set_label(targets) if targets else None
+        variant = cls(node.platform.rocm.tag, gpus, python, node.cxx_abi, node.profile)
+        if targets and len(str(variant)) + _LONGEST_ENDING > LONGEST_BUILD_STRING:
+            return replace(variant, gpus=hashed_set_label(targets))
+        return variant
+
+    def __str__(self) -> str:
+        words = [
+            self.rocm,
+            self.gpus,
+            self.python and f"py{self.python.replace('.', '')}",
+            "precxx11" if self.cxx_abi is CxxAbi.PRE_CXX11 else None,
+            "quick" if self.profile is Profile.QUICK else None,
+        ]
+        return "_".join(filter(None, words))
 
 
-def build_string(variant: str, inputs: Mapping[str, bytes], number: int) -> str:
+@dataclass(frozen=True)
+class BuildString:
+    variant: Variant
+    hash: str
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """None for a mutex, a selector or another channel's package, which have no such string."""
+        match = _BUILD_STRING.fullmatch(text)
+        if not match:
+            return None
+        variant = Variant(
+            rocm=match["rocm"],
+            gpus=match["gpus"],
+            python=match["python"] and f"3.{match['python'][1:]}",
+            cxx_abi=CxxAbi.PRE_CXX11 if match["pre_cxx11"] else CxxAbi.CXX11,
+            profile=Profile.QUICK if match["quick"] else Profile.RELEASE,
+        )
+        return cls(variant, match["hash"], int(match["number"]))
+
+    def __str__(self) -> str:
+        return f"{self.variant}_h{self.hash}_{self.number}"
+
+
+def hash_of(inputs: Mapping[str, bytes]) -> str:
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in inputs.items()}
-    digest = hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
-    return f"{variant}_h{digest[:8]}_{number}"
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def variant_of(build: str) -> str:
-    return build.rsplit("_", 2)[0]
+def build_number(node: Node, targets: TargetSet | None, tool_revision: int) -> int:
+    """Width counts for most, so that an update never moves an environment to fewer GPUs."""
+    is_optimised_product = node.product is not None and node.profile is Profile.RELEASE
+    return (
+        _FOR_EACH_FURTHER_GPU * further_gpus(targets or ())
+        + _FOR_THE_RELEASE_PROFILE * is_optimised_product
+        + _FOR_EACH_REVISION * (node.revision + tool_revision)
+        + node.build_number
+    )
 
 
-def folder_name(
-    plan: Plan, package: str, targets: TargetSet | None, python: str | None = None
-) -> str:
-    """The widest set's is the package's name, by which conda-build finds a missing dependency."""
-    words = [package]
-    if targets and targets != plan.targets:
-        words.append(set_label(targets))
-    if python and python != plan.pythons[-1]:
-        words.append(f"py{python}")
-    return "-".join(words)
+def further_gpus(targets: TargetSet) -> int:
+    """How many processors the set has beyond its first."""
+    return max(len({target.processor for target in targets}) - 1, 0)

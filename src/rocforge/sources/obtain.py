@@ -1,62 +1,147 @@
 """Getting a product's source onto this machine, and knowing exactly what it is."""
 
+import dataclasses
 import hashlib
 import os
+import re
 import shutil
 import subprocess
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
-from rocforge.catalog.model import Source
+from msgspec.structs import replace
+
+from rocforge.catalog.model import ProductEntry, Source
 from rocforge.errors import InputError, MachineError
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
+from rocforge.resolve.graph import Graph, Node
 from rocforge.roots.apt import fetch_source
 from rocforge.settings import Settings
-from rocforge.sources.git import checkout, commit_of
+from rocforge.sources.git import checkout, last_commit, resolve_ref
+from rocforge.sources.pins import Pin
 from rocforge.sources.versions import declared_version
 from rocforge.system import cache
 from rocforge.system.download import cached, fetch
 
 
+def with_sources(graph: Graph, settings: Settings, progress: Progress) -> Graph:
+    """The graph with every source of the catalog's fetched. A user's own is by now identified."""
+
+    def fetched(node: Node) -> Node:
+        if not node.source or node.is_custom:
+            return node
+        source = obtain_source(node.source, node.alternative, settings, progress)
+        return dataclasses.replace(node, source=source)
+
+    return graph.map(fetched)
+
+
+def with_addressable_sources(graph: Graph, settings: Settings, progress: Progress) -> Graph:
+    """The graph with only those sources fetched that conda-build could not fetch by itself."""
+
+    def addressable(node: Node) -> Node:
+        if not node.source or node.is_custom:
+            return node
+        source = _as_pinned(node.source, settings)
+        if source.debian or source.path:
+            source = obtain_source(source, node.alternative, settings, progress)
+        return dataclasses.replace(node, source=source)
+
+    return graph.map(addressable)
+
+
+def identify_source(
+    source: Source, product: ProductEntry, settings: Settings, progress: Progress
+) -> Source:
+    """Fetch a source that the user brings, and give it the version that its files declare."""
+    source = obtain_source(source, None, settings, progress, follow_branch=True)
+    folder = Path(str(source.path))
+    version = declared_version(product, [folder, folder / "include"]) or source.version
+    if product.nightlies:
+        version += f".dev{_date_of(source, settings)}"
+    return replace(source, version=version)
+
+
 def obtain_source(
-    product: str,
     source: Source,
-    alternatives: Mapping[str, Source],
+    alternative: Source | None,
     settings: Settings,
     progress: Progress,
+    *,
+    follow_branch: bool = False,
 ) -> Source:
-    """`source` with `path` set to an archive or a folder, and with its hash or commit."""
+    """Return `source` with `path` set to an archive or a folder, and with its hash or commit."""
     if source.git:
-        folder, commit = checkout(source.git, str(source.commit), settings, progress)
-        return _versioned(product, replace(source, path=str(folder), commit=commit))
-    if source.path and Path(source.path).is_dir():
-        return describe_folder(product, source, commit_of(Path(source.path)))
+        commit = _commit(source, settings, progress, follow_branch)
+        folder = checkout(source.git, commit, settings, progress)
+        return replace(source, path=str(folder), commit=commit)
+    if source.path and (folder := Path(source.path)).is_dir():
+        head = last_commit(folder)
+        return replace(source, sha256=_hash_of_folder(folder), commit=head[0] if head else None)
     if source.debian and "packaging_sha256" in source.debian:
         return _with_packaging(source, source.debian, settings, progress)
-    if source.sha256:
-        return _download(source, alternatives.get(source.alternative or ""), settings, progress)
+    if source.sha256 and not source.path:
+        return _download(source, alternative, settings, progress)
 
-    archive = Path(source.path) if source.path else fetch(str(source.url), None, settings, progress)
+    archive = Path(source.path) if source.path else _download_pinned(source, settings, progress)
     digest = sha256_of(archive)
+    if source.sha256 and source.sha256.lower() != digest:
+        raise InputError(
+            f"{archive} has the SHA-256 {digest}, and the catalog says {source.sha256}.",
+            "Correct whichever is wrong.",
+        )
     folder = cache.ensure(
         settings.cache / "sources" / digest, lambda place: _unpack(archive, place), progress
     )
-    return _versioned(product, replace(source, path=str(folder / "source"), sha256=digest))
+    return replace(source, path=str(folder / "source"), sha256=digest)
 
 
-def describe_folder(product: str, source: Source, commit: str | None = None) -> Source:
+def _as_pinned(source: Source, settings: Settings) -> Source:
+    """`source` with the hash or commit that was recorded at its first use, if there was one."""
+    pinned = Pin.of(str(source), settings).read()
+    if source.git:
+        return replace(source, commit=pinned or source.commit)
+    return replace(source, sha256=source.sha256 or pinned)
+
+
+def _commit(source: Source, settings: Settings, progress: Progress, follow_branch: bool) -> str:
+    pin = Pin.of(str(source), settings)
+    if not follow_branch and (pinned := pin.read()):
+        return pinned
+    commit, is_tag = resolve_ref(str(source.git), str(source.commit), settings, progress)
+    if is_tag or not follow_branch:
+        pin.enforce(commit)
+    return commit
+
+
+def _download_pinned(source: Source, settings: Settings, progress: Progress) -> Path:
+    pin = Pin.of(str(source), settings)
+    if (pinned := pin.read()) and (archive := cached(pinned, settings)):
+        return archive
+    archive = fetch(str(source.url), None, settings, progress)
+    pin.enforce(sha256_of(archive))
+    return archive
+
+
+def _date_of(source: Source, settings: Settings) -> str:
+    """The day of the source's commit, or else of its first build. It never depends on today."""
+    head = last_commit(Path(str(source.path)))
+    seconds = os.environ.get("SOURCE_DATE_EPOCH", "").strip() or (head and str(head[1]))
+    if not seconds:
+        pin = Pin.of(f"the date of the source {source.sha256}", settings)
+        seconds = pin.first(str(int(time.time())))
+    if not re.fullmatch(r"[0-9]{1,11}", seconds):
+        raise InputError(f"SOURCE_DATE_EPOCH is {seconds[:40]!r}.", "Set it to seconds since 1970.")
+    return time.strftime("%Y%m%d", time.gmtime(int(seconds)))
+
+
+def _hash_of_folder(folder: Path) -> str:
     digest = hashlib.sha256()
-    for line in _listing(Path(str(source.path))):
+    for line in _listing(folder):
         digest.update(os.fsencode(line))
-    return _versioned(product, replace(source, sha256=digest.hexdigest(), commit=commit))
-
-
-def _versioned(product: str, source: Source) -> Source:
-    folder = Path(str(source.path))
-    declared = declared_version(product, [folder, folder / "include"])
-    return replace(source, version=declared or source.version)
+    return digest.hexdigest()
 
 
 def _download(

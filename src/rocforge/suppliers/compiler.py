@@ -1,43 +1,40 @@
 """Which compiler a ROCm has, exactly enough that a change to it is noticed."""
 
-import re
 import subprocess
-from pathlib import Path, PurePath
+from collections.abc import Sequence
+from pathlib import Path
 
 from rocforge.errors import MachineError
-from rocforge.resolve.plan import Plan
-from rocforge.suppliers.provide import RocmInstall
+from rocforge.resources import DATA
+from rocforge.suppliers.base import RocmInstall
 from rocforge.system.fingerprints import Fingerprints
 
-_DRY_RUN = ("-###", "-x", "hip", "--offload-arch=gfx900", "-c", "/dev/null", "-o", "/dev/null")
-_CLANG_OR_BITCODE = re.compile(r'"(/[^"]*(?:\.bc|/clang[-+\d]*))"')
+_IDENTITY = DATA / "recipes/common/compiler_identity.sh"
 _SYSTEM_LIBRARIES = ("libc.so.6", "libstdc++.so.6")
 
 
-def identify_compiler(plan: Plan, supply: RocmInstall, hashes: Fingerprints) -> dict[str, str]:
-    """hipcc is a wrapper, so this is a hash of what it runs, reads and links with."""
-    hipcc = supply.rocm_path / "bin/hipcc"
-    if not supply.tree.resolve(hipcc).is_file():
+def identify_compiler(
+    rocm: RocmInstall, system_dirs: Sequence[str], hashes: Fingerprints
+) -> dict[str, str]:
+    """hipcc's version, the hash that ccache knows it by, and that of the libraries it links."""
+    hipcc = rocm.rocm_path / "bin/hipcc"
+    if not rocm.tree.resolve(hipcc).is_file():
         raise MachineError(f"{hipcc} is missing.", "Install ROCm's compiler, or use FROM=binary.")
-    banner = _run(supply, hipcc, "--version")
+    banner = _run(rocm, str(hipcc), "--version")
     if banner.returncode:
         reason = banner.stderr.strip().rpartition("\n")[2]
         raise MachineError(f"{hipcc} does not run: {reason}", "Mend the ROCm installation.")
 
-    used = _CLANG_OR_BITCODE.findall(_run(supply, hipcc, *_DRY_RUN).stderr)
-    files = [supply.tree.resolve(PurePath(path)) for path in (hipcc, *used)]
-    folders = plan.facts_for(plan.product.name)["system_dirs"]
-    files += [path for name in _SYSTEM_LIBRARIES for _, path in supply.tree.glob(folders, name)]
+    identity = _run(rocm, "bash", "-c", _IDENTITY.read_text(), _IDENTITY.name, str(hipcc))
+    linked = (path for name in _SYSTEM_LIBRARIES for _, path in rocm.tree.glob(system_dirs, name))
     return {
         "version": "; ".join(line for line in banner.stdout.splitlines() if " version" in line),
-        "sha256": hashes.of_all(filter(Path.is_file, files)),
+        "sha256": identity.stdout.strip(),
+        "system_libraries": hashes.of_all(linked),
     }
 
 
-def _run(
-    supply: RocmInstall, program: PurePath, *arguments: str
-) -> subprocess.CompletedProcess[str]:
+def _run(rocm: RocmInstall, *argv: str) -> subprocess.CompletedProcess[str]:
     # Left to itself, every hipcc finds its device libraries. Given ROCM_PATH, Debian's does not.
-    environment = {"PATH": supply.environment["PATH"]}
-    command = supply.sandbox.wrap([str(program), *arguments], env=environment, cwd=Path("/"))
+    command = rocm.sandbox.wrap(argv, env={"PATH": rocm.environment["PATH"]}, cwd=Path("/"))
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

@@ -1,132 +1,182 @@
-"""Taking the inventory of a supplier's ROCm from its ELF files."""
+"""Replacing what the catalog assumes of each component with what the supplier's files show."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from rocforge.catalog.model import Supplier
-from rocforge.catalog.rules import apply_rules
-from rocforge.catalog.targets import GpuTarget
+from rocforge.catalog.rules import Options, apply_rules
 from rocforge.elf.bundles import read_bundles, serves
-from rocforge.elf.dependencies import Library
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
 from rocforge.elf.repack.selection import Selection, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import InputError, MachineError
-from rocforge.resolve.inventory import ComponentInfo, Inventory, assume_part, assumed_version
-from rocforge.resolve.plan import Plan
+from rocforge.resolve.graph import ComponentInfo, Graph, Node
 from rocforge.settings import Settings
 from rocforge.sources.versions import declared_version
+from rocforge.suppliers.base import RocmInstall
 from rocforge.suppliers.compiler import identify_compiler
-from rocforge.suppliers.provide import RocmInstall
 from rocforge.system.fingerprints import Fingerprints, fingerprints
 
 
-def measure_inventory(plan: Plan, supply: RocmInstall, settings: Settings) -> Inventory:
+def measure(graph: Graph, rocm: RocmInstall, settings: Settings) -> Graph:
     """Every component that is missing is named at once, and so is every unserved target."""
-    parts: dict[str, ComponentInfo] = {}
-    missing, unserved = [], []
-    absent: set[str] = set()
-    waiting = [component.name for component in plan.components]
     with fingerprints(settings) as hashes:
-        for name in waiting:
-            if plan.is_compiled(name):
-                part = assume_part(plan, name)
-                parts[name] = replace(part, needs=tuple(n for n in part.needs if n not in absent))
-                continue
-            try:
-                selection = select(_widest_order(plan, name), supply.tree)
-            except MachineError as error:
-                absent.add(name)
-                if name not in plan.facts_for(*plan.products)["dispensable"]:
-                    missing.append(str(error))
-                continue
-            parts[name], lacking = _measure(plan, name, selection, supply, hashes)
-            unserved += lacking
-            waiting += [need for need in parts[name].needs if need not in waiting]
-        if missing:
-            raise MachineError("\n".join(missing))
-        if unserved:
-            raise InputError("\n".join(unserved), "Leave those out of --arch or PYTORCH_ROCM_ARCH.")
-        compiles = any(map(plan.is_compiled, parts))
-        compiler = identify_compiler(plan, supply, hashes) if compiles else {}
-    order = TopologicalSorter({name: part.needs for name, part in parts.items()}).static_order()
-    return Inventory({name: parts[name] for name in order}, compiler)
+        survey = _Survey(graph, rocm, hashes)
+        root = survey.node(graph.root.name)
+        if survey.missing or not root:
+            raise MachineError("\n".join(survey.missing))
+        if survey.unserved:
+            raise InputError(
+                "\n".join(survey.unserved), "Leave those out of --arch or PYTORCH_ROCM_ARCH."
+            )
+        graph = replace(graph, root=root)
+        if not any(node.source for node in graph):
+            return graph
+        compiler = identify_compiler(rocm, root.options["system_dirs"], hashes)
+    return graph.map(lambda node: replace(node, compiler=compiler) if node.source else node)
 
 
-def repack_spec_for(
-    plan: Plan, name: str, external: Iterable[str], private: Mapping[str, str]
-) -> RepackSpec:
-    component, facts = plan.table.components[name], plan.facts_for(name)
+def repack_spec_for(node: Node, external: Iterable[str], private: Mapping[str, str]) -> RepackSpec:
+    component = node.component
     return RepackSpec(
-        component=name,
+        component=node.name,
         libraries=component.libraries,
         optional=component.optional,
         headers=component.headers,
         data=component.data,
         licences=component.licences,
-        library_dirs=facts["library_dirs"],
-        include_dirs=facts["include_dirs"],
-        system_dirs=facts["system_dirs"],
+        library_dirs=node.options["library_dirs"],
+        include_dirs=node.options["include_dirs"],
+        system_dirs=node.options["system_dirs"],
         external=sorted(external),
         private=private,
     )
 
 
-def _widest_order(plan: Plan, name: str) -> RepackSpec:
-    policy = _policy(plan, name)
-    return repack_spec_for(
-        plan, name, [*policy["from_conda"], *_owners(plan, name)], policy["private"]
-    )
+class _Survey:
+    """Measures each component once, following the links that its libraries really have."""
+
+    def __init__(self, graph: Graph, rocm: RocmInstall, hashes: Fingerprints) -> None:
+        self.missing: list[str] = []
+        self.unserved: list[str] = []
+        self._graph = graph
+        self._rocm = rocm
+        self._hashes = hashes
+        self._planned = {**graph.libraries, **{node.name: node for node in graph}}
+        self._measured: dict[str, Node | None] = {}
+
+    def node(self, name: str, needed_by: tuple[str, ...] = ()) -> Node | None:
+        """None if the supplier does not have the component."""
+        if name in needed_by:
+            loop = " -> ".join([*needed_by[needed_by.index(name) :], name])
+            raise MachineError(
+                f"This ROCm's components need each other in a loop: {loop}.",
+                "Conda packages cannot. Redefine one of them without its `needs` in the file "
+                "that ROCFORGE_RULES names; see docs/catalog.md.",
+            )
+        if name not in self._measured:
+            self._measured[name] = self._measure(self._planned[name], (*needed_by, name))
+        return self._measured[name]
+
+    def _measure(self, node: Node, path: tuple[str, ...]) -> Node | None:
+        needs = [dep.name for dep in node.deps]
+        if node.source:
+            return replace(node, deps=self._present(needs, path))
+
+        policy, owners = self._link_policy(node), self._owners(node)
+        widest = repack_spec_for(node, [*policy["from_conda"], *owners], policy["private"])
+        try:
+            selection = select(widest, self._rocm.tree)
+        except MachineError as error:
+            if node.name not in self._graph.listed("dispensable"):
+                self.missing.append(str(error))
+                self._present(needs, path)
+            return None
+
+        linked = _matching(owners, selection.external).values()
+        return replace(
+            node,
+            version=self._version(node, selection),
+            info=self._info(node, selection, policy),
+            deps=self._present(sorted({*needs, *linked}), path),
+        )
+
+    def _present(self, names: Iterable[str], path: tuple[str, ...]) -> tuple[Node, ...]:
+        return tuple(filter(None, (self.node(name, path) for name in names)))
+
+    def _link_policy(self, node: Node) -> Options:
+        """Every rule counts, since a binary may link a library that the catalog did not expect."""
+        return apply_rules(node.options, [*self._graph.library_rules, *node.rules])
+
+    def _owners(self, node: Node) -> dict[str, str]:
+        """Map the patterns of the sonames that other components provide to those components."""
+        others = [*self._graph.libraries.values(), *node.all_deps]
+        return {
+            pattern: other.name
+            for other in others
+            for pattern in other.component.soname_patterns
+            if other.name != node.name
+        }
+
+    def _info(self, node: Node, selection: Selection, policy: Options) -> ComponentInfo:
+        shipped = [*selection.libraries.values(), *selection.private.values()]
+        bundles = {name: read_bundles(each.path) for name, each in selection.libraries.items()}
+        self.unserved += [
+            f"{soname} from {node.platform.supplier} has no code for {gpu}."
+            for soname, found in bundles.items()
+            for gpu in node.platform.targets
+            if found and not any(serves(bundle.targets, gpu) for bundle in found)
+        ]
+        requirements = _matching(policy["from_conda"], selection.external).values()
+        minimums = minimum_versions(library.elf for library in shipped)
+        return ComponentInfo(
+            requirements=tuple(with_minimum_versions(requirements, minimums)),
+            external=tuple(sorted(selection.external)),
+            private=_matching(policy["private"], selection.private),
+            gpu_code=any(bundles.values()) or bool(selection.data),
+            rules=self._rules_used(node, {*selection.external, *selection.private}),
+            supplied=self._supplied(selection),
+        )
+
+    def _rules_used(self, node: Node, linked: set[str]) -> tuple[str, ...]:
+        """The rules that apply, and those that explain a library that was not expected."""
+        surprises = linked - set(_matching(_library_sources(node.options), linked))
+        explaining = [
+            rule
+            for rule in self._graph.library_rules
+            if _matching(_library_sources(rule.set), surprises)
+        ]
+        return tuple(dict.fromkeys(rule.name for rule in (*node.rules, *explaining)))
+
+    def _version(self, node: Node, selection: Selection) -> str:
+        if node.product and (found := declared_version(node.product, selection.headers.values())):
+            return found
+        rocm, library = self._rocm, next(iter(selection.libraries.values()), None)
+        if library and rocm.root and rocm.has_own_versions:
+            package = rocm.root.owner(rocm.tree.inside(library.path))
+            if package and (number := re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", package.version)):
+                return number[1]
+        return node.version
+
+    def _supplied(self, selection: Selection) -> dict[str, Any]:
+        rocm, hashes = self._rocm, self._hashes
+        libraries = {**selection.libraries, **selection.private}
+        folders = [*selection.headers.values(), *selection.data.values()]
+        if not rocm.root:
+            others = hashes.of_all([*folders, *selection.licences.values()])
+            files = {soname: hashes.of(library.path) for soname, library in libraries.items()}
+            return {"files": files, "other_files": others}
+        paths = [library.path for library in libraries.values()] + list(_samples(folders))
+        owners = filter(None, (rocm.root.owner(rocm.tree.inside(path)) for path in paths))
+        packages = {p.name: {"version": p.version, "sha256": p.sha256} for p in owners}
+        return {"packages": dict(sorted(packages.items()))}
 
 
-def _policy(plan: Plan, name: str) -> Mapping[str, Any]:
-    """What is linked outranks what was expected, so any rule may say where a library is from."""
-    return apply_rules(plan.table.facts, [*plan.table.rules, *plan.rules_for(name)])
-
-
-def _owners(plan: Plan, but: str) -> dict[str, str]:
-    """The other components, by the patterns of their sonames."""
-    return {
-        f"{library}*": component.name
-        for component in plan.table.components.values()
-        for library in (*component.libraries, *component.optional)
-        if component.name != but
-    }
-
-
-def _measure(
-    plan: Plan, name: str, selection: Selection, supply: RocmInstall, hashes: Fingerprints
-) -> tuple[ComponentInfo, list[str]]:
-    policy = _policy(plan, name)
-    shipped = {**selection.libraries, **selection.private}
-    linked = {*selection.external, *selection.private}
-    offers = {soname: _gpu_code(library) for soname, library in selection.libraries.items()}
-    requirements = _matching(policy["from_conda"], selection.external).values()
-    needs = _matching(_owners(plan, name), selection.external).values()
-    part = ComponentInfo(
-        version=_version(plan, name, selection, supply),
-        needs=tuple(sorted({*plan.needs(name), *needs})),
-        requirements=tuple(
-            with_minimum_versions(requirements, minimum_versions(x.elf for x in shipped.values()))
-        ),
-        external=tuple(sorted(selection.external)),
-        private=_matching(policy["private"], selection.private),
-        gpu_code=any(offers.values()) or bool(selection.data),
-        rules=_rules_used(plan, name, linked),
-        origin=_origin(selection, supply, hashes),
-    )
-    lacking = [
-        f"{soname} from {plan.supplier} has no code for {gpu}."
-        for soname, bundles in offers.items()
-        for gpu in plan.targets
-        if bundles and not any(serves(targets, gpu) for targets in bundles)
-    ]
-    return part, lacking
+def _library_sources(options: Options) -> dict[str, str]:
+    return {**options.get("from_conda", {}), **options.get("private", {})}
 
 
 def _matching(by_pattern: Mapping[str, str], sonames: Iterable[str]) -> dict[str, str]:
@@ -138,48 +188,8 @@ def _matching(by_pattern: Mapping[str, str], sonames: Iterable[str]) -> dict[str
     }
 
 
-def _gpu_code(library: Library) -> list[tuple[GpuTarget, ...]]:
-    return [bundle.targets for bundle in read_bundles(library.path)]
-
-
-def _rules_used(plan: Plan, name: str, linked: set[str]) -> tuple[str, ...]:
-    expected = plan.facts_for(name)
-    surprises = linked - set(_matching(expected["from_conda"] | expected["private"], linked))
-    applied = plan.rules_for(name)
-    return tuple(
-        rule.name
-        for rule in plan.table.rules
-        if rule in applied
-        or _matching(rule.set.get("from_conda", {}) | rule.set.get("private", {}), surprises)
-    )
-
-
-def _version(plan: Plan, name: str, selection: Selection, supply: RocmInstall) -> str:
-    if declared := declared_version(name, selection.headers.values()):
-        return declared
-    library = next(iter(selection.libraries.values()), None)
-    if library and supply.root and plan.supplier is Supplier.DEBIAN:
-        package = supply.root.owner(supply.tree.inside(library.path))
-        if package and (number := re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", package.version)):
-            return number[1]
-    return assumed_version(plan, name)
-
-
-def _origin(selection: Selection, supply: RocmInstall, hashes: Fingerprints) -> dict[str, Any]:
-    libraries = {**selection.libraries, **selection.private}
-    folders = [*selection.headers.values(), *selection.data.values()]
-    if not supply.root:
-        others = hashes.of_all([*folders, *selection.licences.values()])
-        files = {soname: hashes.of(library.path) for soname, library in libraries.items()}
-        return {"files": files, "other_files": others}
-    paths = [library.path for library in libraries.values()] + list(_samples(folders))
-    owners = filter(None, (supply.root.owner(supply.tree.inside(path)) for path in paths))
-    packages = {p.name: {"version": p.version, "sha256": p.sha256} for p in owners}
-    return {"packages": dict(sorted(packages.items()))}
-
-
 def _samples(paths: Iterable[Path]) -> Iterator[Path]:
-    """A file from each folder below `paths`: enough to learn which packages fill them."""
+    """Yield a file from each folder below `paths`: enough to learn which packages fill them."""
     for path in paths:
         files = {file.parent: file for file in sorted(path.rglob("*")) if not file.is_dir()}
         yield from files.values() if path.is_dir() else [path]

@@ -1,31 +1,32 @@
 """A package's name is its cache key, so what changes a package must change its name."""
 
+from dataclasses import replace
+
 import pytest
 
 from rocforge.catalog.model import Profile, Source
-from rocforge.pipeline.render import render
+from rocforge.pipeline.render import render, with_inputs
 from rocforge.recipe.context import RecipeContext
-from rocforge.suppliers.measure import measure_inventory
-from rocforge.suppliers.provide import RocmInstall
-from support.plans import plan_of
+from rocforge.suppliers.base import RocmInstall
+from rocforge.suppliers.measure import measure
+from support.graphs import graph_of
 from support.standin_rocm import copy_of
 
 pytestmark = pytest.mark.real
 
 MAGMA = {"magma-rocm5.4"}
+OVER_ROCBLAS = {"rocforge-rocblas", "rocforge-rocsolver", "rocforge-hipblas"}
 WITH_GPU_CODE = MAGMA | {"rocforge-rocblas", "rocforge-rocsolver", "rocforge-rocsparse"}
 
 
 @pytest.fixture
 def renamed(rocm, settings):
     def names(tree=rocm, sha256="0" * 64, **choices):
-        plan = plan_of("5.4", installed=["5.4.2"], **choices)
-        inventory = measure_inventory(plan, RocmInstall(tree), settings)
-        sources = {"magma": Source("2.9.0", url="https://magma.test/m.tgz", sha256=sha256)}
-        return {
-            (r.name, r.build)
-            for r in render(RecipeContext(plan, inventory, sources, "conda-build"))
-        }
+        graph = with_inputs(graph_of("5.4", installed=["5.4.2"], **choices))
+        graph = measure(graph, RocmInstall(tree), settings)
+        source = Source("2.9.0", url="https://magma.test/m.tgz", sha256=sha256)
+        graph = replace(graph, root=replace(graph.root, source=source))
+        return {(r.name, r.build) for r in render(graph, RecipeContext("conda-build"))}
 
     return lambda **change: {name for name, _ in names(**change) - names()}
 
@@ -61,7 +62,7 @@ def test_target(renamed):
         ("bin/hipcc", MAGMA),
         ("amdgcn/bitcode/ocml.bc", MAGMA),
         ("include/hipblas/hipblas.h", MAGMA | {"rocforge-hipblas"}),
-        ("lib/rocblas/library/*fallback.dat", {"rocforge-rocblas"}),
+        ("lib/rocblas/library/*fallback.dat", MAGMA | OVER_ROCBLAS),
     ],
 )
 def test_compiler_and_rocm(renamed, rocm, tmp_path, pattern, affected):

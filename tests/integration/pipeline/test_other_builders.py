@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from rocforge.builders.conda_build import BUILDERS
+from rocforge.builders.conda_build import CONDA_BUILD
 from rocforge.progress import Progress
 from rocforge.system.conda import tool_environment
 from rocforge.verify.report import read_report
@@ -29,11 +29,11 @@ def run_tool(tools, *arguments, cwd, **variables):
 
 @pytest.fixture
 def conda_build(settings, tmp_path):
-    tools = tool_environment(BUILDERS["conda-build"][0], settings, Progress())
+    tools = tool_environment(CONDA_BUILD.specs, settings, Progress())
 
     def run(rocm, recipe, *channels):
         options = [f"--channel={channel}" for channel in (*channels, settings.conda_forge)]
-        options += ["--override-channels", "--croot", tmp_path / "croot", "--no-test"]
+        options += ["--override-channels", "--croot", tmp_path / "croot"]
         options += ["--zstd-compression-level=1", "--package-format=2"]
         downloads = settings.cache / "tests/plain-conda-build"
         return run_tool(
@@ -53,14 +53,15 @@ def test_plain_conda_build_builds_rendered_recipes(conda_build, user, rocm, sour
     """One of each kind. The rest of what MAGMA needs comes from a channel, to save time."""
     user.build("5.4", source)
     user.run("render", "magma", "--rocm", "5.4", "--source", source, "-o", tmp_path / "recipes")
-    for name, library in (
-        ("rocforge-rocblas", "librocblas.so.0"),
-        ("magma-rocm5.4", "libmagma.so"),
+    for name, file in (
+        ("rocforge-repack", "bin/rocforge-python"),
+        ("rocforge-rocblas", "lib/librocblas.so.0"),
+        ("magma-rocm5.4", "lib/libmagma.so"),
     ):
         result = conda_build(rocm, tmp_path / "recipes" / name, user.output.as_uri())
         assert result.returncode == 0, result.stdout
         (package,) = (tmp_path / "croot/linux-64").glob(f"{name}-*.conda")
-        assert f"lib/{library}" in contents(package)
+        assert file in contents(package)
 
 
 def test_a_recipe_refuses_another_release(user, settings, tmp_path):

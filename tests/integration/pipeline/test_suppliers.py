@@ -33,7 +33,7 @@ def test_with_no_rocm_5_4_it_renders_the_recipe_and_says_what_to_do(settings, tm
         error = user.run("build", "magma", "--rocm", "5.4", *supplier, expect=3).stderr
     recipe = user.output / "recipes/magma-rocm5.4/magma-rocm5.4"
     assert yaml.safe_load((recipe / "meta.yaml").read_text())["package"]["name"] == "magma-rocm5.4"
-    for advice in (str(recipe), "set ROCM_PATH", "5.7 and 6.4 come from Debian"):
+    for advice in (str(recipe), "set ROCM_PATH", "SUPPLIER=debian"):
         assert advice in error
     assert user.packages() == []
 

@@ -9,21 +9,20 @@ import pytest
 import yaml
 
 import support
-from rocforge.builders.conda_build import BUILDERS
+from rocforge.builders.conda_build import CONDA_BUILD, install_tool
 from rocforge.catalog.model import Origin, Supplier
 from rocforge.elf.linkage import read_elf
-from rocforge.pipeline.render import render_from_table
 from rocforge.progress import Progress
 from rocforge.recipe.recipe import write_recipes
-from rocforge.recipe.vendored import REPACK_REQUIREMENTS
+from rocforge.recipe.tool import TOOL_REQUIREMENTS
 from rocforge.system.conda import tool_environment
-from support.plans import RELEASES, plan_of
+from support.graphs import RELEASES, graph_of, recipes_for
 
 STANDIN = Path(*support.__path__) / "standin_sources/miopen"
 
 
 def rendered(rocm, **choices):
-    return render_from_table(plan_of(rocm, "miopen", **choices))
+    return recipes_for(graph_of(rocm, "miopen", **choices))
 
 
 def options(recipe):
@@ -72,7 +71,7 @@ def test_conda_build_accepts_the_recipe_of_every_release(tmp_path, settings):
     folders = write_recipes(
         [rendered(rocm, supplier=Supplier.AMD)[-1] for rocm in RELEASES], tmp_path
     )
-    python = tool_environment(BUILDERS["conda-build"][0], settings, Progress()) / "bin/python"
+    python = tool_environment(CONDA_BUILD.specs, settings, Progress()) / "bin/python"
     check = (
         "import sys; from conda_build.metadata import MetaData\n"
         "for meta in map(MetaData, sys.argv[1:]): meta.check_fields(); print(meta.name())"
@@ -86,12 +85,12 @@ def test_conda_build_accepts_the_recipe_of_every_release(tmp_path, settings):
 def test_the_build_script_packages_a_standin(tmp_path, settings, rocm):
     recipe = rendered("5.4")[-1]
     tools = tool_environment(
-        ["ccache", "cmake 3.*", "ninja", *REPACK_REQUIREMENTS], settings, Progress()
+        ["ccache", "cmake 3.*", "ninja", *TOOL_REQUIREMENTS], settings, Progress()
     )
     source, prefix = shutil.copytree(STANDIN, tmp_path / "source"), tmp_path / "prefix"
     declared = yaml.safe_load(recipe.files["meta.yaml"])["build"]["script_env"]
     environment = dict(entry.split("=", 1) for entry in declared if "=" in entry) | {
-        "PATH": f"{tools}/bin:{os.defpath}",
+        "PATH": f"{tools}/bin:{install_tool(tmp_path / 'tool', tools).parent}:{os.defpath}",
         "HOME": tmp_path,
         "ROCM_PATH": rocm,
         "BUILD_PREFIX": tools,

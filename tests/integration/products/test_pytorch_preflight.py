@@ -8,13 +8,11 @@ from rocforge.catalog.model import Supplier
 from rocforge.channel.folder import add_to_folder
 from rocforge.errors import MachineError
 from rocforge.products.pytorch import preflight as pytorch_preflight
-from rocforge.recipe.context import RecipeContext
-from rocforge.resolve.inventory import assume_inventory
 from rocforge.settings import Settings
-from rocforge.suppliers.provide import RocmInstall
+from rocforge.suppliers.base import RocmInstall
 from rocforge.system.conda import can_solve
+from support.graphs import graph_of
 from support.packages import make_package
-from support.plans import plan_of
 
 
 @pytest.fixture
@@ -31,13 +29,10 @@ def preflight(tmp_path, monkeypatch):
             "can_solve",
             lambda specs, _: not any(spec.split()[0] in packages for spec in specs),
         )
-        plan = plan_of("6.4", "pytorch", supplier=Supplier.AMD)
-        context = RecipeContext(
-            plan, assume_inventory(plan), {"pytorch": plan.source_of("pytorch")}
-        )
+        node = graph_of("6.4", "pytorch", supplier=Supplier.AMD).root
         try:
             pytorch_preflight.preflight(
-                context, RocmInstall(PurePath(tmp_path)), Settings(tmp_path, tmp_path)
+                node, RocmInstall(PurePath(tmp_path)), Settings(tmp_path, tmp_path)
             )
         except MachineError as error:
             return error.cause

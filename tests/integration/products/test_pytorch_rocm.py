@@ -8,12 +8,10 @@ from rocforge.catalog.model import Origin, Profile, Supplier
 from rocforge.channel.records import read_record
 from rocforge.channel.solver import Solver
 from rocforge.errors import CheckFailedError
-from rocforge.pipeline.render import render_from_table
 from rocforge.pipeline.verification import verify_choices
-from rocforge.products.pytorch.metapackage import needs_gpu
 from rocforge.verify.report import read_report
 from support.clients import Client
-from support.plans import plan_of
+from support.graphs import graph_of, recipes_for
 from support.rendered_channel import channel_of_recipes, standin_conda_forge
 
 CLIENTS = ["conda", "micromamba", "rattler"]
@@ -22,7 +20,7 @@ GFX90A, GFX942 = "9.0.10", "9.4.2"
 
 
 def rendered(rocm="6.4", what="pytorch", arch="gfx90a gfx1100", **choices):
-    return render_from_table(plan_of(rocm, what, arch=arch, **choices))
+    return recipes_for(graph_of(rocm, what, arch=arch, **choices))
 
 
 def metapackages(**choices):
@@ -150,7 +148,7 @@ def test_builds_that_need_a_gpu_are_proven_and_publishable(
     assert not Solver(settings).solve(records, records).problems
 
     reports = verify_choices(recipes, proven, ours, settings)
-    assert reports.keys() == {recipe.file_name for recipe in recipes if needs_gpu(recipe)}
+    assert reports.keys() == {recipe.file_name for recipe in recipes if recipe.required_gpu}
     report = reports["pytorch-rocm-6.4-rocm64_gfx1100.conda"]
     assert report.sha256 == records[report.file]["sha256"]
     assert "rocm64_gfx1100_py313" in report.outcomes[0].detail

@@ -7,13 +7,12 @@ import sys
 
 import pytest
 
-from rocforge.catalog.table import load_table
+from rocforge.catalog.loading import load_catalog
 from rocforge.elf.bundles import read_bundles
-from rocforge.pipeline.render import render_from_table
 from rocforge.progress import Progress
 from rocforge.system.conda import tool_environment
 from support.elf import make_library
-from support.plans import plan_of
+from support.graphs import graph_of, recipes_for
 
 pytestmark = pytest.mark.real
 
@@ -26,7 +25,7 @@ def prefix(settings, tmp_path_factory):
     onnx = make_library(folder / "rocm/lib/libonnx.so.1", source="int onnx = 42;")
     cpu = make_library(torch / "lib/libtorch_cpu.so", needs=[onnx])
     make_library(torch / "lib/libtorch_hip.so", targets=["gfx90a", "gfx1100"], needs=[cpu])
-    for name in load_table().components["pytorch"].libraries:
+    for name in load_catalog().components["pytorch"].libraries:
         if not (torch / "lib" / name).exists():
             make_library(torch / "lib" / name)
     roctx = make_library(folder / "rocm/lib/libroctx64.so.4")
@@ -41,7 +40,7 @@ def prefix(settings, tmp_path_factory):
 
     site = place / "lib/python3.12/site-packages"
     shutil.copytree(torch, site / "torch")
-    recipes = render_from_table(plan_of("6.4", "pytorch"))
+    recipes = recipes_for(graph_of("6.4", "pytorch"))
     recipe = next(recipe for recipe in recipes if recipe.name == "libtorch").write(folder)
     tools = tool_environment(["patchelf=0.17.2"], settings, Progress())
     variables = {

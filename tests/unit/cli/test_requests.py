@@ -1,10 +1,11 @@
 import json
+import shutil
 
 import pytest
 
 from rocforge import __version__
 from support.builds import User
-from support.plans import RELEASES
+from support.graphs import RELEASES
 
 
 @pytest.fixture(autouse=True)
@@ -20,16 +21,41 @@ def test_plan_as_json(cli):
     code, out, _ = cli("plan", "MAGMA", "--rocm", "rocm57", "--supplier", "Debian", "--json")
     plan = json.loads(out)
     assert code == 0
-    assert (plan["rocm"], plan["glibc"], plan["targets"]) == ("5.7.1", "2.38", ["gfx90a"])
+    assert (plan["rocm"], plan["glibc"], plan["targets"]) == ("5.7.1", "2.28", ["gfx90a"])
     assert plan["packages"][-1] == "magma-rocm5.7"
     assert plan["sources"]["magma"]["sha256"].startswith("1b1a65d9")
     assert all(rule["reason"] for rule in plan["rules"])
 
 
-def test_plan_gives_reasons_and_the_way_round_the_glibc_floor(cli):
+def test_plan_gives_reasons_and_the_glibc_floor(cli):
     out = cli("plan", "magma", "--rocm", "5.1", "--os", "centos-7")[1]
     assert "comgr is in lib64" in out
-    assert "glibc:    2.17 or newer. On an older cluster" in out
+    assert "glibc:    2.17 or newer" in out
+
+
+def test_plan_says_why_it_changed_the_supplier(cli):
+    out = cli("plan", "pytorch", "--rocm", "5.7")[1]
+    assert "amd, instead of the default. ROCm 5.7 from debian cannot build pytorch." in out
+
+
+def test_a_patched_release_keeps_its_version_and_plan_shows_the_patch(cli, tmp_path):
+    (tmp_path / "mine.patch").write_text("@@ -1 +1 @@")
+    out = cli("plan", "pytorch", "--rocm=6.3", "--patch=mine.patch", "--with", "PyTorch == 2.6")[1]
+    assert "Source:   pytorch 2.6.0, https://" in out
+    assert f"patch {tmp_path / 'mine.patch'}" in out
+
+
+def test_rules_follow_the_version_that_a_users_source_declares(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "1735128000")
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/version.txt").write_text("2.2.0a0\n")
+    archive = shutil.make_archive(tmp_path / "a", "gztar", tmp_path, "tree")
+    plan = json.loads(cli("plan", "pytorch", "--rocm=6.2", "--source", archive, "--json")[1])
+    assert plan["sources"]["pytorch"]["version"] == "2.2.0.dev20241225"
+    assert "torch-numpy-1" in [rule["name"] for rule in plan["rules"]]
+
+    assert cli("render", "pytorch", "--rocm=6.2", "--source", archive, "-o", "out")[0] == 0
+    assert 'version: "2.2.0.dev20241225"' in (tmp_path / "out/libtorch/meta.yaml").read_text()
 
 
 def test_an_ascii_locale_garbles_at_worst(tmp_path):
@@ -66,6 +92,10 @@ def test_versions(cli):
         "magma --rocm 5.7 --output notes.txt/output",
         "magma --rocm 5.7 --build-number -1",
         "magma --rocm 5.7 --jobs 0",
+        "magma --rocm 5.7 --with magma",
+        "magma --rocm 5.7 --with magma=2.8.0 --with magma=2.9.0",
+        "magma --rocm 5.7 --with magma=2.8.0 --source .",
+        "magma --rocm 5.7 --glibc 2.5",
     ],
 )
 def test_bad_input_gets_one_line_and_touches_nothing(cli, tmp_path, arguments):

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rocforge.catalog.table import load_table
+from rocforge.catalog.loading import load_catalog
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
 from rocforge.system.host import host_system
 
@@ -45,5 +45,5 @@ def test_a_measured_floor_replaces_an_assumed_one():
     ],
 )
 def test_a_host_is_taken_for_the_system_most_like_it(release, name, family):
-    system = host_system(load_table().systems, release)
+    system = host_system(load_catalog().systems, release)
     assert (system.name, system.family) == (name, family)

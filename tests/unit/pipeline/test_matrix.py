@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from rocforge.catalog.model import Profile
+from rocforge.catalog.model import Origin, Profile
 from rocforge.channel.folder import add_to_folder
 from rocforge.pipeline.matrix import jobs_for
-from rocforge.pipeline.render import render_from_table
+from rocforge.recipe.recipe import INPUTS_KEY
+from support.graphs import RELEASES, graph_of, recipes_for
 from support.packages import make_package
-from support.plans import RELEASES, plan_of
 
 
 @pytest.fixture
@@ -18,6 +18,15 @@ def matrix(cli):
         return json.loads(out)["include"]
 
     return run
+
+
+def publish(folder, graphs, gpu_code=True):
+    packages = []
+    for recipe in (recipes_for(graph)[-1] for graph in graphs):
+        build = recipe.build if gpu_code else recipe.build.replace("_gfx90a", "")
+        inputs = {INPUTS_KEY: recipe.node.inputs}
+        packages.append(make_package(folder, recipe.name, recipe.version, build, **inputs))
+    add_to_folder(folder / "channel", packages)
 
 
 def test_every_job_comes_after_those_it_needs(matrix):
@@ -35,11 +44,8 @@ def test_other_pythons_wait_for_the_first(matrix):
 
 
 def test_what_the_channel_has_is_left_out(matrix, tmp_path):
-    plans = [plan_of("5.3"), plan_of("5.4", profile=Profile.QUICK), plan_of("5.5", arch="gfx906")]
-    recipes = [render_from_table(plan)[-1] for plan in plans]
-    add_to_folder(
-        tmp_path / "channel", [make_package(tmp_path, r.name, r.version, r.build) for r in recipes]
-    )
+    graphs = [graph_of("5.3"), graph_of("5.4", profile=Profile.QUICK)]
+    publish(tmp_path, [*graphs, graph_of("5.5", arch="gfx906")])
 
     def ids(*options):
         jobs = matrix("magma", "--rocm=5.3 5.4;5.5", "--channel", tmp_path / "channel", *options)
@@ -50,6 +56,43 @@ def test_what_the_channel_has_is_left_out(matrix, tmp_path):
     assert len(ids("--arch=gfx90a,gfx906")) == 3
 
 
+@pytest.mark.parametrize(
+    ("rule", "scheduled"),
+    [
+        ('rocm = "<6"\nset.build_tools = ["perl"]', []),
+        ('product = ["magma"]\nset.cmake_options.A = "ON"', ["magma-rocm6.2"]),
+        ('product = ["rocsolver"]\nset.library_dirs = ["more"]', ["magma-rocm6.2"]),
+        ('product = ["hip"]\nset.library_dirs = ["more"]', ["magma-rocm6.2", "miopen-rocm6.2"]),
+    ],
+)
+def test_exactly_the_jobs_whose_inputs_changed_are_scheduled(
+    matrix, tmp_path, monkeypatch, rule, scheduled
+):
+    publish(tmp_path, [graph_of("6.2", "magma"), graph_of("6.2", "miopen")])
+    (tmp_path / "site.toml").write_text(f'[[rule]]\nname = "a"\nreason = "b"\n{rule}')
+    monkeypatch.setenv("ROCFORGE_RULES", str(tmp_path / "site.toml"))
+    jobs = matrix("magma", "miopen", "--rocm=6.2", "--channel", tmp_path / "channel")
+    assert [job["id"] for job in jobs] == scheduled
+
+
+def test_a_package_that_turned_out_to_hold_no_gpu_code_counts(matrix, tmp_path):
+    publish(tmp_path, [graph_of("6.4", "miopen", origin=Origin.BINARY)], gpu_code=False)
+    assert matrix("miopen", "--rocm=6.4", "--from=binary", "--channel", tmp_path / "channel") == []
+
+
+def test_a_job_gets_what_lies_under_it_from_its_own_supplier(matrix):
+    jobs = {job["id"]: job for job in matrix("magma", "pytorch", "--rocm=5.7")}
+    assert jobs["magma-rocm5.7"]["supplier"] == "debian"
+    assert [jobs[need]["supplier"] for need in jobs["pytorch-rocm5.7-amd-py3.11"]["needs"]] == [
+        "amd",
+        "amd",
+    ]
+
+
+def test_what_cannot_be_built_is_named(cli):
+    assert "Left out magma for ROCm 5.4. " in cli("matrix", "magma", "--arch=gfx1100")[2]
+
+
 def test_a_job_that_was_asked_for_by_name_is_never_dropped(cli):
     code, _, error = cli("matrix", "miopen", "--rocm=5.7", "--supplier=debian")
     assert code == 2
@@ -57,7 +100,7 @@ def test_a_job_that_was_asked_for_by_name_is_never_dropped(cli):
 
 
 def test_a_jobs_arguments_give_the_same_plan(cli):
-    (job,) = jobs_for([plan_of("5.4", arch="gfx906 gfx90a", os="centos7", profile=Profile.QUICK)])
+    (job,) = jobs_for([graph_of("5.4", arch="gfx906 gfx90a", os="centos7", profile=Profile.QUICK)])
     plan = json.loads(cli("plan", *job.arguments(), "--json")[1])
     assert (plan["os"], plan["profile"], plan["targets"]) == (
         "centos7",

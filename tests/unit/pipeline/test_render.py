@@ -10,14 +10,15 @@ from hypothesis import strategies as st
 
 from rocforge.catalog.model import Origin, Profile, Source
 from rocforge.errors import InputError
-from rocforge.pipeline.render import render_from_table
 from rocforge.recipe.recipe import write_recipes
-from rocforge.recipe.templates import quote
-from support.plans import RELEASES, plan_of
+from rocforge.recipe.templates import quote, scalar
+from rocforge.recipe.tool import tool_recipe
+from rocforge.sources.obtain import obtain_source
+from support.graphs import RELEASES, graph_of, recipes_for
 
 
 def rendered(*arguments, **choices):
-    return {recipe.folder: recipe for recipe in render_from_table(plan_of(*arguments, **choices))}
+    return {recipe.folder: recipe for recipe in recipes_for(graph_of(*arguments, **choices))}
 
 
 def meta(recipe):
@@ -27,7 +28,7 @@ def meta(recipe):
 @pytest.mark.parametrize("rocm", RELEASES)
 def test_every_release_renders_in_an_order_that_can_be_built(rocm):
     built = set()
-    for recipe in render_from_table(plan_of(rocm, arch="gfx90a gfx1030")):
+    for recipe in recipes_for(graph_of(rocm, arch="gfx90a gfx1030")):
         document = meta(recipe)
         assert document["package"] == {"name": recipe.name, "version": recipe.version}
         assert document["build"]["string"] == recipe.build
@@ -61,11 +62,18 @@ def test_each_gpu_gets_a_set_and_what_has_no_gpu_code_is_shared():
         ]
         for name in ("magma-rocm5.7", "rocforge-rocblas", "rocforge-hip")
     }
+    revision = builds["rocforge-hip"][0][1]
     wide, *narrow = "rocm57_gfx90a_gfx1100", "rocm57_gfx90a", "rocm57_gfx1100"
     assert builds == {
-        "magma-rocm5.7": [(wide, 103), *((build, 3) for build in narrow)],
-        "rocforge-rocblas": [(wide, 100), *((build, 0) for build in narrow)],
-        "rocforge-hip": [("rocm57", 0)],
+        "magma-rocm5.7": [
+            (wide, 1_100_003 + revision),
+            *((build, 100_003 + revision) for build in narrow),
+        ],
+        "rocforge-rocblas": [
+            (wide, 1_000_000 + revision),
+            *((build, revision) for build in narrow),
+        ],
+        "rocforge-hip": [("rocm57", revision)],
     }
 
 
@@ -85,13 +93,14 @@ def test_only_what_is_compiled_quickly_says_quick():
     assert [name for name, recipe in recipes.items() if "_quick_" in recipe.build] == [
         "magma-rocm5.7"
     ]
+    assert meta(recipes["magma-rocm5.7"])["build"]["track_features"] == ["rocforge-quick"]
 
 
-def test_a_source_is_known_by_its_content_and_not_its_place(tmp_path):
+def test_a_source_is_known_by_its_content_and_not_its_place(tmp_path, fresh, progress):
     def build_from(name, text):
         (tmp_path / name).mkdir()
         (tmp_path / name / "a.cpp").write_text(text)
-        source = Source("2.9.0", path=str(tmp_path / name))
+        source = obtain_source(Source("2.9.0", path=str(tmp_path / name)), None, fresh, progress)
         return rendered("5.4", source=source)["magma-rocm5.4"]
 
     one, same, other = build_from("a", "1"), build_from("b", "1"), build_from("c", "2")
@@ -106,22 +115,27 @@ def test_quoted_text_survives_jinja_and_yaml(text):
     assert yaml.safe_load(jinja2.Template(line).render())["path"].endswith("# [win] " + text)
 
 
-def test_the_carried_tool_runs_without_rocforge(tmp_path):
-    (folder,) = write_recipes([rendered("5.4")["rocforge-hip"]], tmp_path)
+@given(st.text("aNo _-:#{}[]'\"$1.\n"))
+def test_a_scalar_is_read_back_as_the_same_text(text):
+    assert yaml.safe_load(jinja2.Template(f"- {scalar(text)}").render()) == [text]
+
+
+def test_the_tool_runs_without_rocforge(tmp_path):
+    (folder,) = write_recipes([tool_recipe()], tmp_path)
     code = "import rocforge.elf.repack.__main__ as m, sys; print(m.__file__, *sys.modules)"
     result = subprocess.run(
         [sys.executable, "-c", code],
-        cwd=folder / "tools",
+        cwd=folder / "tool/share/rocforge-repack",
         capture_output=True,
         text=True,
         check=True,
     )
     assert result.stdout.startswith(str(folder))
-    assert not {"jinja2", "packaging", "typer"} & set(result.stdout.split())
+    assert not {"jinja2", "msgspec", "packaging", "typer"} & set(result.stdout.split())
 
 
 def test_rendering_replaces_its_own_folders_and_no_others(tmp_path):
-    recipes = render_from_table(plan_of("5.4"))
+    recipes = recipes_for(graph_of("5.4"))
     folder = write_recipes(recipes, tmp_path)[-1]
     (folder / "stale.patch").touch()
     write_recipes(recipes, tmp_path)

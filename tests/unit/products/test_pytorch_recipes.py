@@ -1,17 +1,9 @@
-from dataclasses import replace
-
 import pytest
 import yaml
 
-from rocforge.catalog.model import CxxAbi, Profile, Source, Supplier
+from rocforge.catalog.model import CxxAbi, Profile, Supplier
 from rocforge.errors import InputError
-from rocforge.pipeline.render import render_from_table
-from rocforge.products.pytorch import recipes as pytorch
-from rocforge.recipe.context import RecipeContext
-from rocforge.resolve.inventory import assume_inventory
-from support.plans import RELEASES, plan_of
-
-CHRISTMAS_2024 = "1735128000"
+from support.graphs import RELEASES, graph_of, recipes_for
 
 
 def meta(recipe):
@@ -27,20 +19,14 @@ def own(recipes):
 
 
 def rendered(rocm="6.4", **choices):
-    return own(render_from_table(plan_of(rocm, "pytorch", **choices)))
-
-
-def from_debian_s_source(folder, **choices):
-    plan = plan_of("6.4", "pytorch", **choices)
-    source = replace(plan.source_of("pytorch"), path=str(folder))
-    return own(pytorch.recipes(RecipeContext(plan, assume_inventory(plan), {"pytorch": source})))
+    return own(recipes_for(graph_of(rocm, "pytorch", **choices)))
 
 
 @pytest.mark.parametrize("rocm", RELEASES)
 def test_every_release_has_an_archive_and_all_that_it_needs_comes_first(rocm):
-    plan = plan_of(rocm, "pytorch", supplier=Supplier.AMD)
+    graph = graph_of(rocm, "pytorch", supplier=Supplier.AMD)
     built = set()
-    for recipe in render_from_table(plan):
+    for recipe in recipes_for(graph):
         if recipe.name in ("libtorch", "pytorch"):
             assert meta(recipe)["source"]["url"].endswith(f"/pytorch-v{recipe.version}.tar.gz")
             needed = {spec.split()[0] for spec in meta(recipe)["requirements"]["run"]}
@@ -75,8 +61,8 @@ def test_distributed_follows_rccl(supplier, value):
     assert has_rccl == (value == "1") != ("torch.distributed" in libtorch.provenance["left_out"])
 
 
-def test_only_a_source_without_submodules_is_patched_and_unbundled(tmp_path):
-    debian, upstream = from_debian_s_source(tmp_path)[0], rendered()[0]
+def test_only_a_source_without_submodules_is_patched_and_unbundled():
+    debian, upstream = rendered()[0], rendered(supplier=Supplier.AMD)[0]
     assert set(meta(debian)["source"]["patches"]) == {f for f in debian.files if "patches/" in f}
     assert {"UNBUNDLE": "1", "USE_FBGEMM": "0"}.items() <= variables(debian).items()
     assert "Composable Kernel GEMM" in debian.provenance["left_out"]
@@ -91,19 +77,11 @@ def test_only_the_quick_profile_gives_up_optimisation():
     assert not {"LAST_FLAGS", "PRECOMPILE"} & set(variables(release))
 
 
-def test_a_checkout_is_a_nightly(tmp_path, monkeypatch):
-    monkeypatch.setenv("SOURCE_DATE_EPOCH", CHRISTMAS_2024)
-    (tmp_path / "version.txt").write_text("2.7.0a0\n")
-    libtorch, package = rendered(source=Source("0", path=str(tmp_path)))
-    assert libtorch.version == package.version == "2.7.0.dev20241225"
-
-
-def test_a_patched_release_is_a_nightly_and_the_user_s_patch_comes_last(tmp_path, monkeypatch):
-    monkeypatch.setenv("SOURCE_DATE_EPOCH", CHRISTMAS_2024)
+def test_a_patched_release_keeps_its_version_and_the_user_s_patch_comes_last(tmp_path):
     (tmp_path / "mine.patch").write_text("--- a\n")
-    libtorch = from_debian_s_source(tmp_path, patches=(tmp_path / "mine.patch",))[0]
-    assert libtorch.version == "2.6.0.dev20241225"
-    assert meta(libtorch)["source"]["patches"][-1] == "patches/01-mine.patch"
+    libtorch = rendered(patches=(tmp_path / "mine.patch",))[0]
+    assert libtorch.version == "2.6.0"
+    assert meta(libtorch)["source"]["patches"][-1] == "patches/03-mine.patch"
 
 
 @pytest.mark.parametrize(("rocm", "numpy"), [("5.7", "numpy <2"), ("6.0", "numpy >=2,<3")])
@@ -125,4 +103,4 @@ def test_the_old_abi_is_compiled_named_and_taken_only_when_asked_for():
 @pytest.mark.parametrize(("rocm", "supplier"), [("6.3", Supplier.AMD), ("6.4", Supplier.DEBIAN)])
 def test_the_old_abi_is_refused_where_pytorch_lacks_it(rocm, supplier):
     with pytest.raises(InputError, match="has no pre-cxx11 ABI"):
-        plan_of(rocm, "pytorch", supplier=supplier, cxx_abi=CxxAbi.PRE_CXX11)
+        graph_of(rocm, "pytorch", supplier=supplier, cxx_abi=CxxAbi.PRE_CXX11)

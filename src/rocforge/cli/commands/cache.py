@@ -14,7 +14,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from rocforge.cli.request import choose
+    from rocforge.catalog.catalog import choose
     from rocforge.system import housekeeping
     from rocforge.system.cache_layout import KINDS
 

@@ -37,6 +37,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a wheel or a libtorch archive of a PyTorch that is already built."""
+    from rocforge.catalog.catalog import choose as choose_name
     from rocforge.catalog.version import RocmVersion
     from rocforge.cli import request
     from rocforge.export.choice import PackageFilter, choose
@@ -45,7 +46,7 @@ def command(
     from rocforge.export.wheel import Wheel
     from rocforge.pipeline.run import require_folder
 
-    is_wheel = request.choose(what, ["wheel", "libtorch"], "form") == "wheel"
+    is_wheel = choose_name(what, ["wheel", "libtorch"], "form") == "wheel"
     if is_wheel and without_deps:
         raise InputError("A wheel always holds its dependencies.", "Leave out --without-deps.")
     wish = PackageFilter(

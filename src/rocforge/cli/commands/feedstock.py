@@ -3,15 +3,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rocforge.cli.options import takes_plan
+from rocforge.cli.options import takes_graph
+from rocforge.progress import Progress
+from rocforge.settings import Settings
 
 if TYPE_CHECKING:
-    from rocforge.resolve.plan import Plan
+    from rocforge.resolve.graph import Graph
 
 
-@takes_plan
+@takes_graph()
 def command(
-    plan: "Plan",
+    graph: "Graph",
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
     channel: Annotated[
         str | None, typer.Option(metavar="URL", help="The channel that has the ROCm packages.")
@@ -25,6 +27,8 @@ def command(
 ) -> None:
     """Write a feedstock for conda-smithy."""
     from rocforge.pipeline.feedstock import write_feedstock
+    from rocforge.sources.obtain import with_addressable_sources
 
-    write_feedstock(plan, output, channel, image, maintainer or ())
+    graph = with_addressable_sources(graph, Settings.from_environment(), Progress())
+    write_feedstock(graph.root, output, channel, image, maintainer or ())
     print(f"Wrote {output}. Next, run `conda smithy rerender` in it.")

@@ -1,69 +1,69 @@
 from typing import TYPE_CHECKING, Any
 
-from rocforge.cli.options import takes_plan
+from rocforge.cli.options import takes_graph
 from rocforge.cli.output import JsonFlag, print_json, print_table
 
 if TYPE_CHECKING:
-    from rocforge.resolve.plan import Plan
+    from rocforge.resolve.graph import Graph
 
 
-@takes_plan
-def command(plan: "Plan", as_json: JsonFlag = False) -> None:
+@takes_graph(fetches=False)
+def command(graph: "Graph", as_json: JsonFlag = False) -> None:
     """Show the packages, sources and rules of a build, and why each rule applies."""
-    summary = _summary(plan)
+    plan = _summary(graph)
     if as_json:
-        print_json(summary)
+        print_json(plan)
         return
 
-    print(f"{summary['what']} for ROCm {plan.rocm} on {plan.system.name}, from {plan.supplier}")
-    print(f"Targets:  {' '.join(summary['targets'])}")
-    if plan.pythons:
-        print(f"Python:   {' '.join(plan.pythons)}")
-    print(f"Packages: {' '.join(summary['packages'])}")
-    for name, source in summary["sources"].items():
+    print("{what} for ROCm {rocm} on {os}, from {supplier}".format_map(plan))
+    if graph.supplier_reason:
+        print(f"Supplier: {plan['supplier']}, instead of the default. {graph.supplier_reason}")
+    print(f"Targets:  {' '.join(plan['targets'])}")
+    if plan["python"]:
+        print(f"Python:   {' '.join(plan['python'])}")
+    print(f"Packages: {' '.join(plan['packages'])}")
+    for name, source in plan["sources"].items():
         print(f"Source:   {name} {source['version']}, {source['location']}")
         if source["sha256"]:
             print(f"          sha256 {source['sha256']}")
-    print(f"glibc:    {plan.glibc} or newer. {_way_round(plan)}\n")
-    rows = [(rule["name"], rule["condition"], rule["reason"]) for rule in summary["rules"]]
+        for patch in (*source["own_patches"], *source["patches"]):
+            print(f"          patch {patch}")
+    print(f"glibc:    {plan['glibc']} or newer\n")
+    rows = [(rule["name"], rule["condition"], rule["reason"]) for rule in plan["rules"]]
     print_table(("RULE", "WHEN", "WHY"), rows)
 
 
-def _summary(plan: "Plan") -> dict[str, Any]:
+def _summary(graph: "Graph") -> dict[str, Any]:
     from rocforge.system.process import redact
 
-    names = [component.name for component in plan.components]
-    sources = {name: plan.source_of(name) for name in filter(plan.is_compiled, names)}
+    root, platform = graph.root, graph.platform
+    rules = {rule.name: rule for node in graph for rule in node.rules}
     return {
-        "what": plan.product.name,
-        "rocm": str(plan.rocm),
-        "supplier": plan.supplier,
-        "os": plan.system.name,
-        "from": plan.request.origin,
-        "profile": plan.request.profile,
-        "cxx_abi": plan.request.cxx_abi,
-        "targets": [str(target) for target in plan.targets],
-        "python": plan.pythons,
-        "glibc": plan.glibc,
-        "packages": [plan.package_name(name) for name in names],
+        "what": root.name,
+        "rocm": str(platform.rocm),
+        "supplier": platform.supplier,
+        "supplier_reason": graph.supplier_reason or None,
+        "os": platform.system.name,
+        "from": root.origin,
+        "profile": root.profile,
+        "cxx_abi": root.cxx_abi,
+        "targets": [str(target) for target in platform.targets],
+        "python": root.pythons,
+        "glibc": platform.expected_glibc,
+        "packages": [node.package for node in graph],
         "sources": {
-            name: {
-                "version": source.version,
-                "location": redact(str(source)),
-                "sha256": source.sha256,
-                "patches": [str(patch) for patch in plan.patches_of(name)],
+            node.name: {
+                "version": node.version,
+                "location": redact(str(node.source)),
+                "sha256": node.source.sha256,
+                "own_patches": [patch.name for patch in node.source.patches],
+                "patches": [str(patch) for patch in node.patches],
             }
-            for name, source in sources.items()
+            for node in graph
+            if node.source
         },
         "rules": [
             {"name": rule.name, "condition": rule.condition, "reason": rule.reason}
-            for rule in plan.rules_for(*names)
+            for rule in rules.values()
         ],
     }
-
-
-def _way_round(plan: "Plan") -> str:
-    return (
-        "On an older cluster, run the packages in a container, or build there with "
-        f"SUPPLIER=local against its own ROCm {plan.rocm.release}."
-    )

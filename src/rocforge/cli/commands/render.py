@@ -3,23 +3,27 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rocforge.cli.options import takes_plan
+from rocforge.cli.options import takes_graph
 from rocforge.errors import InputError
+from rocforge.progress import Progress
+from rocforge.settings import Settings
 
 if TYPE_CHECKING:
-    from rocforge.resolve.plan import Plan
+    from rocforge.resolve.graph import Graph
 
 
-@takes_plan
+@takes_graph()
 def command(
-    plan: "Plan",
+    graph: "Graph",
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
 ) -> None:
     """Write ordinary conda recipes, one folder each, and list them in build order."""
-    from rocforge.pipeline.render import render_from_table
+    from rocforge.pipeline.render import render_standalone
     from rocforge.recipe.recipe import write_recipes
+    from rocforge.sources.obtain import with_addressable_sources
 
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is not a folder.", "Choose another --output.")
-    for folder in write_recipes(render_from_table(plan), output):
+    graph = with_addressable_sources(graph, Settings.from_environment(), Progress())
+    for folder in write_recipes(render_standalone(graph), output):
         print(folder)

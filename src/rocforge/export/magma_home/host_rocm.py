@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocforge.catalog.rules import apply_rules
-from rocforge.catalog.table import load_table
+from rocforge.catalog.loading import load_catalog
 from rocforge.elf.repack.selection import Tree
 from rocforge.errors import InputError
 from rocforge.pipeline.package_info import PackageInfo
@@ -44,8 +43,7 @@ def rocm_in(prefix: Path, package: PackageInfo) -> HostRocm | None:
             f"{prefix} holds ROCm {installed.release}, and the package is for {wanted.release}.",
             f"Use magma-rocm{installed.release}.",
         )
-    table = load_table()
-    any_layout = apply_rules(table.facts, table.rules)
+    any_layout = load_catalog().options_of_every_rule
 
     def folders_with(patterns: tuple[str, ...], fact: str) -> tuple[Path, ...]:
         places = [place for place in any_layout[fact] if not place.startswith("magma/")]

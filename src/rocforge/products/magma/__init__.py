@@ -1,1 +1,12 @@
 """MAGMA."""
+
+from rocforge.products.base import Product
+from rocforge.products.magma import checks, recipes
+
+
+class Magma(Product):
+    recipes = staticmethod(recipes.recipes)
+    checks = staticmethod(checks.checks)
+
+
+PRODUCT = Magma()

@@ -1,38 +1,41 @@
 """MAGMA's recipes."""
 
-from dataclasses import replace
-
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import Recipe
+from rocforge.recipe.spec import (
+    PackageSpec,
+    compile_environment,
+    data_files,
+    our_requirements,
+    repackaged,
+)
 from rocforge.recipe.templates import render_template
-from rocforge.recipe.vendored import data_files
+from rocforge.resolve.graph import Node
 
 
-def recipes(context: RecipeContext) -> list[Recipe]:
+def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
     pkg_config = render_template(
-        "magma/magma.pc.j2",
-        component=context.plan.table.components["magma"],
-        version=context.version("magma"),
+        "magma/magma.pc.j2", component=node.component, version=node.version
     )
-    if not context.plan.is_compiled("magma"):
-        return context.repackaged("magma", extra={"lib/pkgconfig/magma.pc": pkg_config})
+    extra = {"lib/pkgconfig/magma.pc": pkg_config}
+    specs = _compiled(node, extra) if node.source else repackaged(node, extra)
+    return [context.recipe(spec) for spec in specs]
 
+
+def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
     files = data_files("magma/build.sh", "magma/tune.cmake", "magma/slowest.txt")
-    files["extra/lib/pkgconfig/magma.pc"] = pkg_config
-    rows = (line.split() for line in files["slowest.txt"].decode().splitlines() if line[0] != "#")
-    costs = {source: float(seconds) for source, seconds in rows}
-    # Every set compiles for all the targets, so after the first the objects come from ccache.
+    files |= {f"extra/{path}": content for path, content in extra.items()}
+    rows = [line.split() for line in files["slowest.txt"].decode().splitlines() if line[0] != "#"]
     return [
-        replace(
-            context.recipe(
-                "magma",
-                "magma/meta.yaml.j2",
-                files,
-                targets,
-                home="https://icl.utk.edu/magma/",
-                licence_file="COPYRIGHT",
-            ),
-            costs=costs,
+        PackageSpec(
+            node,
+            targets,
+            files,
+            template="magma/meta.yaml.j2",
+            environment=compile_environment(node) | {"TARGET_FLAG": node.options["target_flag"]},
+            host=["libblas", "liblapack", *our_requirements(node, targets)],
+            licence_file="COPYRIGHT",
+            costs={source: float(seconds) for source, seconds in rows},
         )
-        for targets in context.plan.target_sets
+        for targets in node.platform.target_sets
     ]

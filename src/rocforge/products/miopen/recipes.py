@@ -8,51 +8,54 @@ from rocforge.elf.kernel_data import is_needed
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import Recipe
-from rocforge.recipe.vendored import data_files
-from rocforge.resolve.plan import TargetSet
+from rocforge.recipe.spec import (
+    PackageSpec,
+    compile_environment,
+    data_files,
+    our_requirements,
+    repackaged,
+)
+from rocforge.resolve.graph import Node
+from rocforge.resolve.request import TargetSet
 from rocforge.suppliers.measure import repack_spec_for
 
-# The template's host requirements provide these.
-_FROM_HOST = ("libbz2.so.*", "libz.so.*")
+_FROM_HOST = {"libbz2.so.*": "bzip2", "libz.so.*": "zlib"}
 
 
-def recipes(context: RecipeContext) -> list[Recipe]:
-    if not context.plan.is_compiled("miopen"):
-        return context.repackaged("miopen")
-    return [_compiled(context, targets) for targets in context.plan.target_sets]
+def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
+    if not node.source:
+        return [context.recipe(spec) for spec in repackaged(node)]
+    return [context.recipe(_compiled(node, targets)) for targets in node.platform.target_sets]
 
 
-def _compiled(context: RecipeContext, targets: TargetSet) -> Recipe:
-    facts = context.plan.facts_for("miopen")
-    options = dict(facts["miopen_options"])
-    if embedded := [name for name in facts["miopen_embedded"] if is_needed(name, targets)]:
+def _compiled(node: Node, targets: TargetSet) -> PackageSpec:
+    options = dict(node.options["miopen_options"])
+    if embedded := [name for name in node.options["miopen_embedded"] if is_needed(name, targets)]:
         options["MIOPEN_EMBED_DB"] = ";".join(embedded)
     files = {
         **data_files("recipes/miopen/build.sh"),
         "options.txt": _lines(f"-D{name}={value}" for name, value in options.items()),
-        "unneeded.txt": _lines(facts["miopen_unneeded"]),
-        "added.txt": _lines(facts["miopen_added"]),
-        "repack.json": _order(context).to_json().encode(),
+        "unneeded.txt": _lines(node.options["miopen_unneeded"]),
+        "added.txt": _lines(node.options["miopen_added"]),
+        "repack.json": _repack_spec(node).to_json().encode(),
     }
-    return context.recipe(
-        "miopen",
-        "recipes/miopen/meta.yaml.j2",
-        files,
+    return PackageSpec(
+        node,
         targets,
-        uses_repack=True,
-        # MIOpen installs the databases of every GPU, so even the widest set is filtered.
-        keep=targets if context.plan.request.prune else None,
-        home="https://github.com/ROCm/MIOpen",
+        files,
+        template="recipes/miopen/meta.yaml.j2",
+        environment=compile_environment(node),
+        host=[*_FROM_HOST.values(), *our_requirements(node, targets)],
+        installs_every_gpu=True,  # its databases
     )
 
 
-def _order(context: RecipeContext) -> RepackSpec:
+def _repack_spec(node: Node) -> RepackSpec:
     """For the tree that build.sh stages. Through 5.1 MIOpen installs into a folder of its own."""
-    part = context.inventory.parts["miopen"]
-    order = repack_spec_for(context.plan, "miopen", [*part.external, *_FROM_HOST], part.private)
-    supplied = [str(PurePosixPath("supplier", folder)) for folder in order.library_dirs]
+    spec = repack_spec_for(node, [*node.info.external, *_FROM_HOST], node.info.private)
+    supplied = [str(PurePosixPath("supplier", folder)) for folder in spec.library_dirs]
     return replace(
-        order,
+        spec,
         library_dirs=["miopen/lib", "lib", *supplied],
         include_dirs=["include", "miopen/include"],
     )

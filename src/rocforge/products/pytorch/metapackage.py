@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from rocforge.catalog.targets import GpuTarget, set_label
-from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.mutexes import gpu_mutex_spec, metapackage
 from rocforge.recipe.recipe import Recipe
-from rocforge.recipe.vendored import data_files
-from rocforge.resolve.plan import Plan, TargetSet
+from rocforge.recipe.spec import data_files
+from rocforge.resolve.graph import Platform
+from rocforge.resolve.request import TargetSet
 
 NAME = "pytorch-rocm"
 _ARCH = "__amdgpu_arch"
@@ -15,26 +15,20 @@ _ARCH = "__amdgpu_arch"
 _PIN = 'install -D -m 644 "$RECIPE_DIR/pins.yaml" "$PREFIX/condarc.d/pytorch-rocm.yaml"'
 
 
-def pytorch_rocm_recipes(context: RecipeContext) -> list[Recipe]:
+def pytorch_rocm_recipes(platform: Platform) -> list[Recipe]:
     """One build for any machine, and a preferred one for each GPU that the client can recognise."""
-    plan = context.plan
-    recipes = [_build(plan, "any", "for AMD GPUs", folder=NAME)]
-    for targets in plan.target_sets:
+    recipes = [_build(platform, "any", "for AMD GPUs", folder=NAME)]
+    for targets in platform.target_sets:
         processors = list(dict.fromkeys(target.processor for target in targets))
-        if len(processors) == 1 or len(plan.target_sets) == 1:
-            recipes += [_for_gpu(plan, GpuTarget(name), targets) for name in processors]
+        if len(processors) == 1 or len(platform.target_sets) == 1:
+            recipes += [_for_gpu(platform, GpuTarget(name), targets) for name in processors]
     return recipes
 
 
-def needs_gpu(recipe: Recipe) -> bool:
-    """Whether the package installs only where the client sees one particular GPU."""
-    return recipe.is_metapackage and _ARCH.encode() in recipe.files["meta.yaml"]
-
-
-def _for_gpu(plan: Plan, gpu: GpuTarget, targets: TargetSet) -> Recipe:
+def _for_gpu(platform: Platform, gpu: GpuTarget, targets: TargetSet) -> Recipe:
     is_alone = all(target.processor == gpu.processor for target in targets)
-    return _build(
-        plan,
+    recipe = _build(
+        platform,
         set_label(targets) if is_alone else f"{gpu}_in_{set_label(targets)}",
         f"for {gpu}",
         folder=f"{NAME}-{gpu}",
@@ -44,10 +38,11 @@ def _for_gpu(plan: Plan, gpu: GpuTarget, targets: TargetSet) -> Recipe:
         needs=(f"{_ARCH} =={'.'.join(map(str, gpu.version))}", gpu_mutex_spec(targets)),
         targets=targets,
     )
+    return replace(recipe, required_gpu=gpu)
 
 
 def _build(
-    plan: Plan,
+    platform: Platform,
     label: str,
     purpose: str,
     *,
@@ -59,11 +54,11 @@ def _build(
     # Any version, Python, profile and supplier will do, so every build makes this very file.
     recipe = metapackage(
         NAME,
-        plan.rocm.release,
-        f"{plan.rocm.tag}_{label}",
+        platform.rocm.release,
+        f"{platform.rocm.tag}_{label}",
         summary=f"PyTorch and the ROCm under it, {purpose}",
         number=number,
-        run=[*needs, f"pytorch * {plan.rocm.tag}_*"],
+        run=[*needs, f"pytorch * {platform.rocm.tag}_*"],
         targets=targets,
         folder=folder,
         script=_PIN,

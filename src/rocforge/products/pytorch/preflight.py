@@ -9,10 +9,10 @@ from rocforge.catalog.model import Profile
 from rocforge.elf.linkage import read_elf
 from rocforge.elf.minimum_versions import minimum_versions
 from rocforge.errors import MachineError
-from rocforge.products.pytorch.options import Options
-from rocforge.recipe.context import RecipeContext
+from rocforge.products.pytorch.options import TorchOptions
+from rocforge.resolve.graph import Node
 from rocforge.settings import Settings
-from rocforge.suppliers.provide import RocmInstall
+from rocforge.suppliers.base import RocmInstall
 from rocforge.system.conda import can_solve
 
 _TOOLS = ("ccache", "cmake 3.*", "ninja")
@@ -20,13 +20,13 @@ _TOOLS = ("ccache", "cmake 3.*", "ninja")
 _DISK = {Profile.RELEASE: (12, 4), Profile.QUICK: (8, 6)}
 
 
-def preflight(context: RecipeContext, supply: RocmInstall, settings: Settings) -> None:
-    """Raises with everything that is lacking. The inventory has seen to libraries and targets."""
-    options = Options.of(context)
+def preflight(node: Node, rocm: RocmInstall, settings: Settings) -> None:
+    """Raise MachineError naming all that is lacking. Libraries and GPUs were checked earlier."""
+    torch = TorchOptions.of(node)
     problems = [
-        *_missing_headers(options, supply),
-        *_missing_packages(context, options, supply, settings),
-        *_missing_room(context, options, settings),
+        *_missing_headers(torch, rocm),
+        *_missing_packages(node, torch, rocm, settings),
+        *_missing_room(node, torch, settings),
     ]
     if problems:
         raise MachineError(
@@ -34,18 +34,18 @@ def preflight(context: RecipeContext, supply: RocmInstall, settings: Settings) -
         )
 
 
-def _missing_headers(options: Options, supply: RocmInstall) -> Iterator[str]:
-    for name in options.facts["torch_headers"]:
-        if not any(supply.tree.glob(options.facts["include_dirs"], name)):
-            yield f"{supply.rocm_path} has no {name} headers. Install ROCm's package of them."
+def _missing_headers(torch: TorchOptions, rocm: RocmInstall) -> Iterator[str]:
+    for name in torch.options["torch_headers"]:
+        if not any(rocm.tree.glob(torch.options["include_dirs"], name)):
+            yield f"{rocm.rocm_path} has no {name} headers. Install ROCm's package of them."
 
 
 def _missing_packages(
-    context: RecipeContext, options: Options, supply: RocmInstall, settings: Settings
+    node: Node, torch: TorchOptions, rocm: RocmInstall, settings: Settings
 ) -> Iterator[str]:
-    runtime = _cxx_runtime(options, supply)
-    for python in context.plan.pythons:
-        interpreter, *specs = options.host(python)
+    runtime = _cxx_runtime(torch, rocm)
+    for python in node.pythons:
+        interpreter, *specs = torch.host(python)
         specs += [*_TOOLS, *runtime]
         if can_solve([interpreter, *specs], settings):
             continue
@@ -61,9 +61,9 @@ def _missing_packages(
             yield f"These cannot be installed together for Python {python}: {'; '.join(specs)}."
 
 
-def _cxx_runtime(options: Options, supply: RocmInstall) -> list[str]:
+def _cxx_runtime(torch: TorchOptions, rocm: RocmInstall) -> list[str]:
     """What a program would require that used all of the compiler's C++ library."""
-    for _, path in supply.tree.glob(options.facts["system_dirs"], "libstdc++.so.6"):
+    for _, path in rocm.tree.glob(torch.options["system_dirs"], "libstdc++.so.6"):
         library = read_elf(path)
         user = replace(
             library,
@@ -74,14 +74,14 @@ def _cxx_runtime(options: Options, supply: RocmInstall) -> list[str]:
     return []
 
 
-def _missing_room(context: RecipeContext, options: Options, settings: Settings) -> Iterator[str]:
-    once, each = _DISK[context.plan.request.profile]
-    needed = once + each * len(context.plan.targets)
+def _missing_room(node: Node, torch: TorchOptions, settings: Settings) -> Iterator[str]:
+    once, each = _DISK[node.profile]
+    needed = once + each * len(node.platform.targets)
     if (free := shutil.disk_usage(settings.cache).free / 1e9) < needed:
         yield (
             f"It needs {needed} GB in {settings.cache}, and {free:.0f} GB is free. "
             "Free some, or set ROCFORGE_CACHE to a folder on a larger disk."
         )
-    one_job = int(options.settings["JOB_MEGABYTES"])
+    one_job = int(torch.settings["JOB_MEGABYTES"])
     if (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6) < one_job:
         yield f"One compiler may take {one_job} MB of memory, and this machine has {memory} MB."

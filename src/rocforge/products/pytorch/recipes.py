@@ -2,21 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rocforge.products.pytorch import hipify
 from rocforge.products.pytorch.metapackage import pytorch_rocm_recipes
-from rocforge.products.pytorch.options import Options
-from rocforge.products.pytorch.preflight import preflight
+from rocforge.products.pytorch.options import TorchOptions
 from rocforge.recipe.context import RecipeContext
-from rocforge.recipe.mutexes import gpu_mutex_spec, release_mutex_spec
 from rocforge.recipe.recipe import Recipe
-from rocforge.recipe.vendored import data_files
-from rocforge.resolve.plan import TargetSet
+from rocforge.recipe.spec import PackageSpec, data_files, mutexes_of, our_requirements
+from rocforge.resolve.graph import Node
+from rocforge.resolve.request import TargetSet
 from rocforge.resources import DATA
 from rocforge.suppliers.measure import repack_spec_for
-
-__all__ = ["preflight", "recipes"]
 
 _FOLDER = DATA / "recipes/pytorch"
 _SCRIPTS = (
@@ -31,65 +27,66 @@ _SCRIPTS = (
     "tune.cmake",
     "unbundle.sh",
 )
+_IMPORTS = 'python -c "import torch; assert torch.version.hip and torch.cuda.has_magma"'
 
 
-def recipes(context: RecipeContext) -> list[Recipe]:
-    options = Options.of(context)
-    source = replace(context.sources["pytorch"], version=options.version)
-    context = replace(context, sources={**context.sources, "pytorch": source})
-    # Every set compiles for all the targets, so after the first the objects come from ccache.
-    return [
+def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
+    torch = TorchOptions.of(node)
+    compiled = [
         recipe
-        for targets in context.plan.target_sets
-        for recipe in _of_one_set(context, options, targets)
-    ] + pytorch_rocm_recipes(context)
-
-
-def _of_one_set(context: RecipeContext, options: Options, targets: TargetSet) -> list[Recipe]:
-    plan = context.plan
-    files = _files(context, options)
-    mutexes = [release_mutex_spec(plan), gpu_mutex_spec(targets)]
-
-    def recipe(python: str | None, **values: Any) -> Recipe:
-        return context.recipe(
-            "pytorch",
-            "recipes/pytorch/meta.yaml.j2",
-            files,
-            targets,
-            python=python,
-            uses_repack=True,
-            provenance={"left_out": options.left_out, "cxx_abi": plan.request.cxx_abi},
-            home="https://pytorch.org",
-            licence_file="LICENSE",
-            settings=options.settings,
-            patches=[f"patches/{name}" for name in options.patches],
-            # ROCm itself is compiled against where it lies, in ROCM_PATH.
-            host=[*options.host(python or plan.pythons[-1]), context.spec("magma"), *mutexes],
-            **values,
-        )
-
-    common = context.inventory.parts["pytorch"].requirements
-    libtorch = recipe(
-        None,
-        name="libtorch",
-        run=[*common, *options.links, *context.requirements("pytorch", targets)],
-    )
-    exactly = f"libtorch {libtorch.version} {libtorch.build}"
-    return [
-        libtorch,
-        *(recipe(v, run=[*common, *options.imports(v), exactly, *mutexes]) for v in plan.pythons),
+        for targets in node.platform.target_sets
+        for recipe in _of_one_set(node, torch, targets, context)
     ]
+    return compiled + pytorch_rocm_recipes(node.platform)
 
 
-def _files(context: RecipeContext, options: Options) -> dict[str, bytes]:
-    facts = options.facts
-    external = {*context.inventory.parts["pytorch"].external, *facts["from_conda"]}
-    carried = [*_FOLDER.glob("preludes/*.h"), *(_FOLDER / "patches" / p for p in options.patches)]
+def _of_one_set(
+    node: Node, torch: TorchOptions, targets: TargetSet, context: RecipeContext
+) -> list[Recipe]:
+    mutexes = mutexes_of(node, targets)
+
+    def host(python: str) -> list[str]:
+        # ROCm itself is compiled against where it lies, in ROCM_PATH.
+        magma = [dep.spec for dep in node.deps if dep.name == "magma"]
+        return [*torch.host(python), *magma, *mutexes]
+
+    # Every set compiles for all the targets, so after the first the objects come from ccache.
+    gpus = {"GPU_TARGETS": ",".join(map(str, node.platform.targets))}
+    library = PackageSpec(
+        node,
+        targets,
+        _files(node, torch),
+        template="recipes/pytorch/meta.yaml.j2",
+        name="libtorch",
+        environment=gpus | torch.settings,
+        # One libtorch serves every Python, so it never follows those that were asked for.
+        host=host(node.default_python),
+        run=[*node.info.requirements, *torch.links, *our_requirements(node, targets)],
+        licence_file="LICENSE",
+        provenance={"left_out": torch.left_out, "cxx_abi": node.cxx_abi},
+    )
+    libtorch = context.recipe(library)
+    exactly = f"libtorch {libtorch.version} {libtorch.build}"
+    bindings = (
+        replace(
+            library,
+            name=node.package,
+            python=python,
+            host=host(python),
+            run=[*node.info.requirements, *torch.imports(python), exactly, *mutexes],
+            tests=[_IMPORTS],
+        )
+        for python in node.pythons
+    )
+    return [libtorch, *map(context.recipe, bindings)]
+
+
+def _files(node: Node, torch: TorchOptions) -> dict[str, bytes]:
+    external = {*node.info.external, *torch.options["from_conda"]}
+    preludes = sorted(_FOLDER.glob("preludes/*.h"))
     return {
         **data_files(*(f"recipes/pytorch/{name}" for name in _SCRIPTS)),
-        **{str(path.relative_to(_FOLDER)): path.read_bytes() for path in carried},
+        **{str(path.relative_to(_FOLDER)): path.read_bytes() for path in preludes},
         "hipify.py": Path(hipify.__file__).read_bytes(),
-        "repack.json": repack_spec_for(context.plan, "pytorch", external, facts["private"])
-        .to_json()
-        .encode(),
+        "repack.json": repack_spec_for(node, external, torch.options["private"]).to_json().encode(),
     }

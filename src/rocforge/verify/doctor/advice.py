@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import Release
-from rocforge.catalog.table import load_table
 from rocforge.catalog.targets import GpuTarget
 from rocforge.elf.glibc import dotted
 from rocforge.system.gpus import Gpu
@@ -31,7 +31,7 @@ class Choice:
 
 
 def choose(gpu: Gpu) -> Choice | None:
-    rows = [row for release in load_table().releases for row in (release, release.debian) if row]
+    rows = load_catalog().releases
     for target in filter(None, (gpu.target, overrides.stand_in(gpu))):
         if serving := [row for row in rows if any(t.may_run_on(target) for t in row.targets)]:
             return Choice(target, tuple(serving))
@@ -64,4 +64,4 @@ def glibc_findings(glibc: tuple[int, ...], releases: Sequence[Release]) -> Itera
 
 
 def _glibc_floor(release: Release) -> tuple[int, ...]:
-    return tuple(map(int, (release.glibc or load_table().systems[release.os].glibc).split(".")))
+    return tuple(map(int, (release.glibc or load_catalog().systems[release.os].glibc).split(".")))

@@ -13,7 +13,7 @@ from rocforge.progress import Progress
 from rocforge.roots.root import ensure_root
 from rocforge.roots.sandbox import Bubblewrap, HostSandbox, Sandbox
 from rocforge.settings import Settings
-from rocforge.suppliers.provide import SYSTEM_PATH, root_spec
+from rocforge.suppliers.base import SYSTEM_PATH, root_spec
 from rocforge.system.conda import UnsolvableError, create_environment
 from rocforge.verify.smoke.emulator import Emulator
 

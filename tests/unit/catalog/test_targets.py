@@ -59,6 +59,6 @@ def test_what_runs_where(code, gpu, runs):
 
 @given(target_lists, target_lists)
 def test_labels_are_short_safe_and_tell_sets_apart(first, second):
-    labels = [set_label(map(GpuTarget, names)) for names in (first, second)]
+    labels = [set_label([*map(GpuTarget, names)]) for names in (first, second)]
     assert re.fullmatch(r"[a-z0-9_.]{1,26}", labels[0])
     assert (labels[0] == labels[1]) == (set(first) == set(second))

@@ -1,0 +1,25 @@
+"""What rocforge asks of a product."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from rocforge.recipe.context import RecipeContext
+from rocforge.recipe.recipe import Recipe
+from rocforge.resolve.graph import Node
+from rocforge.settings import Settings
+from rocforge.suppliers.base import RocmInstall
+from rocforge.verify.report import Outcome
+from rocforge.verify.smoke import TestedProduct
+from rocforge.verify.smoke.environment import TestEnvironment
+
+
+class Product(Protocol):
+    def recipes(self, node: Node, context: RecipeContext) -> list[Recipe]:
+        """The product's own recipes, in the order in which they can be built."""
+
+    def checks(self, environment: TestEnvironment, product: TestedProduct, /) -> Iterator[Outcome]:
+        """Run the installed product, and yield the outcome of each check."""
+
+    def preflight(self, node: Node, rocm: RocmInstall, settings: Settings) -> None:
+        """Raise MachineError now for anything that would stop the compile later."""
+        return

@@ -1,0 +1,58 @@
+"""The repackaging tool that build scripts run: `rocforge.elf.repack` and what it imports."""
+
+import ast
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import rocforge
+from rocforge.recipe.recipe import Recipe
+from rocforge.recipe.templates import render_template
+from rocforge.resources import DATA
+
+TOOL_NAME = "rocforge-repack"
+TOOL_VERSION = 1
+"""Raise this whenever the tool would write other bytes. It is part of every package's name."""
+TOOL_REQUIREMENTS = ("patchelf 0.17.*", "python >=3.11,<3.12", "zstandard")
+LAUNCHER = "bin/rocforge-python"
+
+_ENTRY = "rocforge.elf.repack.__main__"
+_TOP = Path(rocforge.__file__).parents[1]
+
+
+def tool_recipe() -> Recipe:
+    """The tool as a package, for recipes that are built without rocforge."""
+    meta = render_template(
+        "recipes/repack/meta.yaml.j2",
+        name=TOOL_NAME,
+        version=TOOL_VERSION,
+        requirements=TOOL_REQUIREMENTS,
+    )
+    files = {f"tool/{name}": content for name, content in tool_files().items()}
+    return Recipe(TOOL_NAME, str(TOOL_VERSION), "0", TOOL_NAME, {**files, "meta.yaml": meta})
+
+
+@functools.cache
+def tool_files() -> Mapping[str, bytes]:
+    """The files of the installed tool, by their paths below its prefix."""
+    paths = {*_modules(), *(_TOP / "rocforge/elf").rglob("*.toml")}
+    return {
+        LAUNCHER: (DATA / "recipes/repack" / Path(LAUNCHER).name).read_bytes(),
+        **{f"share/{TOOL_NAME}/{p.relative_to(_TOP)}": p.read_bytes() for p in sorted(paths)},
+    }
+
+
+def _modules() -> Iterator[Path]:
+    seen, waiting = set(), [_ENTRY]
+    while waiting:
+        module = waiting.pop()
+        stem = _TOP / module.replace(".", "/")
+        path = next(filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")), None)
+        if not module.startswith("rocforge") or path is None or path in seen:
+            continue
+        seen.add(path)
+        yield path
+        waiting.append(module.rpartition(".")[0] or module)
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom) and node.module:
+                waiting += [node.module, *(f"{node.module}.{name.name}" for name in node.names)]

@@ -1,0 +1,190 @@
+"""A resolved request: frozen nodes, each with all that its packages are made from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from rocforge.catalog.model import (
+    Component,
+    CxxAbi,
+    Origin,
+    ProductEntry,
+    Profile,
+    Source,
+    Supplier,
+    System,
+)
+from rocforge.catalog.rules import Options, Rule
+from rocforge.catalog.version import RocmVersion
+from rocforge.resolve.request import GlibcFloor, TargetSet
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What all the nodes of a graph have in common."""
+
+    rocm: RocmVersion
+    supplier: Supplier
+    system: System
+    targets: TargetSet
+    prune: bool
+    glibc: GlibcFloor
+    supplier_glibc: str
+    """The glibc that the supplier's libraries are expected to need. A build measures it."""
+    revision: int
+    lock: str
+
+    @property
+    def expected_glibc(self) -> str:
+        """The glibc that the packages will need. A floor is never raised."""
+        return min(self.glibc.version or self.supplier_glibc, self.supplier_glibc, key=Version)
+
+    @property
+    def target_sets(self) -> list[TargetSet]:
+        """All the targets together, then each processor alone."""
+        processors = dict.fromkeys(target.processor for target in self.targets)
+        if len(processors) == 1 or not self.prune:
+            return [self.targets]
+        alone = [tuple(t for t in self.targets if t.processor == name) for name in processors]
+        return [self.targets, *alone]
+
+
+@dataclass(frozen=True)
+class ComponentInfo:
+    """What a component's files link and hold: measured in a build, and otherwise assumed."""
+
+    requirements: tuple[str, ...]
+    """The packages from conda-forge, and the glibc floor."""
+    external: tuple[str, ...]
+    """Patterns of the sonames that other packages provide."""
+    private: Mapping[str, str]
+    """Patterns of the sonames that are vendored, each with the folders of its licence."""
+    gpu_code: bool
+    rules: tuple[str, ...]
+    """The names of the rules that it was built by."""
+    supplied: Mapping[str, Any] = field(default_factory=dict)
+    """The supplier's packages or files, with their hashes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One component, which becomes a package for each set of GPUs and each Python."""
+
+    component: Component
+    platform: Platform
+    version: str
+    options: Options
+    rules: tuple[Rule, ...]
+    info: ComponentInfo
+    deps: tuple["Node", ...]
+    product: ProductEntry | None = None
+    inputs: str = ""
+    """For a product, a hash of all its inputs that are known without a ROCm at hand."""
+
+    # A node without a source is repackaged, and has the defaults from here on.
+    source: Source | None = None
+    alternative: Source | None = None
+    is_custom: bool = False
+    """Whether the user brought the source."""
+    is_chosen: bool = False
+    """Whether the user chose the version."""
+    patches: tuple[Path, ...] = ()
+    """The site's and the user's patches, which follow those of the source itself."""
+    profile: Profile = Profile.RELEASE
+    pythons: tuple[str, ...] = ()
+    cxx_abi: CxxAbi = CxxAbi.CXX11
+    build_number: int = 0
+    compiler: Mapping[str, str] = field(default_factory=dict)
+    """The compiler's version and hashes, once they have been measured."""
+
+    @property
+    def name(self) -> str:
+        return self.component.name
+
+    @property
+    def package(self) -> str:
+        if not self.product:
+            return f"rocforge-{self.name}"
+        return self.product.package.format(release=self.platform.rocm.release)
+
+    @property
+    def spec(self) -> str:
+        """Matches any build of this component for the release. The mutexes choose among them."""
+        return f"{self.package} {self.version} {self.platform.rocm.tag}_*"
+
+    @property
+    def default_python(self) -> str:
+        """The Python that the source is built for when the user names none."""
+        return self.source.python[-1] if self.source and self.source.python else ""
+
+    @property
+    def origin(self) -> Origin:
+        """BINARY if any product here or below is repackaged, which is what FROM=binary asks for."""
+        products = (node for node in (*self.all_deps, self) if node.product)
+        return Origin.SOURCE if all(node.source for node in products) else Origin.BINARY
+
+    @property
+    def revision(self) -> int:
+        """Rises whenever this node, or anything under it, is revised."""
+        products = (node.product for node in (*self.all_deps, self) if node.product)
+        return self.platform.revision + sum(product.revision for product in products)
+
+    @cached_property
+    def all_deps(self) -> tuple["Node", ...]:
+        """Everything under this node, each after what it needs."""
+        below = {node.name: node for dep in self.deps for node in (*dep.all_deps, dep)}
+        return tuple(below.values())
+
+    def dep(self, name: str) -> "Node | None":
+        return next((node for node in self.all_deps if node.name == name), None)
+
+
+@dataclass(frozen=True)
+class Graph:
+    root: Node
+    libraries: Mapping[str, Node]
+    """Every ROCm library in the catalog, since a real one may link more than was expected."""
+    library_rules: tuple[Rule, ...]
+    """Every rule that says where a linked library comes from, whether or not it applies."""
+    supplier_reason: str = ""
+    """Why the default supplier was passed over, if it was."""
+
+    # What the user left open, which a job on another machine must leave open too.
+    supplier_is_default: bool = True
+    system_is_default: bool = True
+    patch_is_named: bool = False
+
+    @property
+    def platform(self) -> Platform:
+        return self.root.platform
+
+    @property
+    def products(self) -> list[Node]:
+        return [node for node in self if node.product]
+
+    @property
+    def repackaged(self) -> list[Node]:
+        return [node for node in self if not node.source]
+
+    def listed(self, option: str) -> list[str]:
+        """Everything that any of the products has in an option that is a list."""
+        return list(dict.fromkeys(item for node in self.products for item in node.options[option]))
+
+    def __iter__(self) -> Iterator[Node]:
+        """Each node comes after those that it needs."""
+        return iter((*self.root.all_deps, self.root))
+
+    def __getitem__(self, name: str) -> Node:
+        return {node.name: node for node in self}[name]
+
+    def map(self, change: Callable[[Node], Node]) -> "Graph":
+        """A graph of what `change` makes of each node, which it gets with its changed deps."""
+        changed: dict[str, Node] = {}
+        for node in self:
+            deps = tuple(changed[dep.name] for dep in node.deps)
+            changed[node.name] = change(replace(node, deps=deps))
+        return replace(self, root=changed[self.root.name])

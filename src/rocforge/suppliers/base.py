@@ -1,0 +1,78 @@
+"""What every supplier does, and the ROCm that it hands over."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePath
+from typing import Protocol
+
+from rocforge.catalog.catalog import Catalog
+from rocforge.catalog.model import Release, Supplier, System
+from rocforge.catalog.version import RocmVersion
+from rocforge.elf.repack.selection import Tree
+from rocforge.errors import InputError, MachineError
+from rocforge.progress import Progress
+from rocforge.resolve.graph import Graph, Platform
+from rocforge.resolve.offer import Offering
+from rocforge.roots.root import Repository, Root, RootSpec
+from rocforge.roots.sandbox import Bubblewrap, HostSandbox, Sandbox, resolve_in
+from rocforge.settings import Settings
+
+SYSTEM_PATH = "/usr/bin:/bin"
+
+
+class NoRocmError(MachineError):
+    """The supplier cannot provide this release, though another might."""
+
+
+@dataclass(frozen=True)
+class RocmInstall:
+    rocm_path: PurePath
+    root: Root | None = None
+    """None for a ROCm that is installed on this machine."""
+    has_own_versions: bool = False
+    """Whether each system package is versioned as the library in it, and not as the release."""
+
+    @property
+    def sandbox(self) -> Sandbox:
+        return Bubblewrap(self.root.path) if self.root else HostSandbox()
+
+    @property
+    def tree(self) -> Tree:
+        return Tree(self.rocm_path, self.sandbox.root, partial(resolve_in, self.sandbox.root))
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        path = SYSTEM_PATH if self.root else os.environ.get("PATH", SYSTEM_PATH)
+        return {"ROCM_PATH": str(self.rocm_path), "PATH": path}
+
+
+class RocmSupplier(Offering, Protocol):
+    def provide(self, graph: Graph, settings: Settings, progress: Progress) -> RocmInstall:
+        """Get the ROCm that `graph` was resolved for, or raise NoRocmError."""
+
+
+def release_of(supplier: Supplier, rocm: RocmVersion, catalog: Catalog) -> Release:
+    if release := catalog.release(rocm, supplier):
+        return release
+    offered = ", ".join(row.version.release for row in catalog.supplied_by(supplier))
+    raise InputError(
+        f"The {supplier} supplier has no ROCm {rocm.release}, only {offered}.",
+        "Leave out --supplier, or name another.",
+    )
+
+
+def root_spec(system: System, packages: Iterable[str], *repositories: Repository) -> RootSpec:
+    if not (system.suite and system.distribution):
+        raise NoRocmError(f"A build root can be Debian or Ubuntu, but not {system.name}.")
+    return RootSpec(system.distribution, system.suite, tuple(sorted(set(packages))), repositories)
+
+
+def require_release(platform: Platform, found: RocmVersion | None) -> None:
+    if found != platform.rocm:
+        offer = f"ROCm {found.release}" if found else "no ROCm"
+        raise NoRocmError(
+            f"The {platform.supplier} supplier has {offer} for {platform.system.name}, "
+            f"not {platform.rocm.release}."
+        )

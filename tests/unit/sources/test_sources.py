@@ -1,0 +1,153 @@
+import hashlib
+import shutil
+import subprocess
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from rocforge.catalog.loading import builtin_catalog
+from rocforge.catalog.model import Source
+from rocforge.cli.request import parse_source
+from rocforge.errors import InputError
+from rocforge.progress import Progress
+from rocforge.settings import Settings
+from rocforge.sources.obtain import identify_source, obtain_source
+from support.http_server import unreachable
+
+HEADER = (
+    "#define MAGMA_VERSION_MAJOR 2\n#define MAGMA_VERSION_MINOR 8\n#define MAGMA_VERSION_MICRO 1\n"
+)
+
+
+@pytest.fixture
+def tree(tmp_path):
+    folder = tmp_path / "my magma"
+    (folder / "include").mkdir(parents=True)
+    (folder / "include/magma_types.h").write_text(HEADER)
+    return folder
+
+
+@pytest.fixture
+def own_cache(tmp_path):
+    return Settings(tmp_path / "cache", tmp_path / "scratch")
+
+
+@pytest.fixture
+def obtain(own_cache):
+    """Take a source as --source does."""
+
+    def run(text, product="magma"):
+        entry = builtin_catalog().products[product]
+        return identify_source(parse_source(str(text)), entry, own_cache, Progress())
+
+    return run
+
+
+@pytest.fixture
+def git(tree):
+    def run(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=tree, text=True).strip()
+
+    run("init", "--quiet", "--initial-branch=main")
+    run("add", ".")
+    run("commit", "--quiet", "--message=first")
+    return run
+
+
+def test_a_folder_and_an_archive_give_their_own_version(tree, obtain):
+    archive = shutil.make_archive(tree.parent / "magma", "gztar", tree.parent, tree.name)
+    assert obtain(tree).version == obtain(archive).version == "2.8.1"
+
+
+def test_a_file_that_is_no_archive_is_refused(tree, obtain):
+    with pytest.raises(InputError, match="Cannot unpack"):
+        obtain(tree / "include/magma_types.h")
+
+
+def test_a_git_ref_is_pinned_to_its_commit(tree, obtain, git):
+    git("tag", "--annotate", "--message=v1", "v1")
+    tagged = git("rev-parse", "HEAD")
+    git("commit", "--quiet", "--allow-empty", "--message=second")
+
+    source = obtain(f"{tree.as_uri()}@v1")
+    assert (source.commit, source.version) == (tagged, "2.8.1")
+    with pytest.raises(InputError, match="no branch or tag 'v2'"):
+        obtain(f"{tree}@v2")
+
+
+def test_a_tag_that_has_moved_since_its_first_use_is_refused(tree, obtain, git):
+    git("tag", "v1")
+    obtain(f"{tree}@v1")
+    git("commit", "--quiet", "--allow-empty", "--message=second")
+    git("tag", "--force", "v1")
+    with pytest.raises(InputError, match="has changed since it was first built"):
+        obtain(f"{tree}@v1")
+
+
+def test_a_users_branch_is_followed_and_the_catalogs_is_pinned(tree, obtain, git, own_cache):
+    listed = Source(version="1", git=str(tree), commit="main")
+    first = obtain_source(listed, None, own_cache, Progress()).commit
+    git("commit", "--quiet", "--allow-empty", "--message=second")
+    assert obtain(f"{tree}@main").commit == git("rev-parse", "HEAD") != first
+    assert obtain_source(listed, None, own_cache, Progress()).commit == first
+
+
+def test_an_archive_without_a_hash_must_stay_as_it_was_first_seen(tree, own_cache):
+    def pack():
+        return shutil.make_archive(tree.parent / "magma", "tar", tree.parent, tree.name)
+
+    listed = Source(version="1", url=f"file://{pack()}")
+    first = obtain_source(listed, None, own_cache, Progress())
+    (tree / "backdoor.c").touch()
+    pack()
+    assert obtain_source(listed, None, own_cache, Progress()).sha256 == first.sha256
+    shutil.rmtree(own_cache.cache / "downloads")
+    with pytest.raises(InputError, match="has changed since it was first built"):
+        obtain_source(listed, None, own_cache, Progress())
+
+
+def test_a_nightly_keeps_its_version_after_midnight(tmp_path, obtain, monkeypatch):
+    monkeypatch.delenv("SOURCE_DATE_EPOCH", raising=False)
+    (tmp_path / "pytorch").mkdir()
+    (tmp_path / "pytorch/version.txt").write_text("2.7.0a0\n")
+    evening = obtain(tmp_path / "pytorch", "pytorch").version
+    tomorrow = time.time() + 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert obtain(tmp_path / "pytorch", "pytorch").version == evening
+    assert evening.startswith("2.7.0.dev20")
+
+
+def test_another_copy_serves_when_the_first_is_out_of_reach(tmp_path, own_cache):
+    (tmp_path / "copy.tar").write_bytes(b"copy")
+    copy = Source(
+        version="1",
+        url=(tmp_path / "copy.tar").as_uri(),
+        sha256=hashlib.sha256(b"copy").hexdigest(),
+    )
+    with unreachable() as url:
+        first = replace(copy, url=f"{url}/gone.tar", sha256="0" * 64, alternative="b")
+        assert obtain_source(first, copy, own_cache, Progress()).sha256 == copy.sha256
+
+
+@pytest.mark.parametrize(
+    ("text", "url", "ref"),
+    [
+        ("https://git.test/a/magma.git@v2.9.0", "https://git.test/a/magma.git", "v2.9.0"),
+        ("git+https://me@git.test/magma@release/2.9", "https://me@git.test/magma", "release/2.9"),
+        ("git@git.test:magma.git@main", "git@git.test:magma.git", "main"),
+    ],
+)
+def test_git_addresses(text, url, ref):
+    source = parse_source(text)
+    assert (source.git, source.commit) == (url, ref)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "nowhere", "https://me@git.test/magma", "git@git.test:a.git", "https://git.test/a@-x"],
+)
+def test_what_names_no_source(text):
+    with pytest.raises(InputError, match="no source at"):
+        parse_source(text)
