@@ -13,7 +13,6 @@ import zstandard
 from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
 from rocforge.files import replacing
-from rocforge.ownership import MANIFEST
 from rocforge.recipe.recipe import INPUTS_KEY, Recipe, write_recipes
 from rocforge.system.cache import remove_tree
 
@@ -61,8 +60,7 @@ def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
         (info / name).unlink(missing_ok=True)
     remove_tree(info / "recipe")
     if not recipe.is_metapackage:
-        (folder,) = write_recipes([recipe.without_local_paths("recipe")], info)
-        (folder / MANIFEST).unlink()
+        write_recipes([recipe.without_local_paths("recipe")], info)
 
 
 def _unpack(package: Path, tree: Path) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rocforge.catalog.model import Profile
-from rocforge.drafts import draft_in
 from rocforge.elf.linkage import is_elf
 from rocforge.errors import InputError
 from rocforge.export.archive import write_zip
@@ -14,7 +13,6 @@ from rocforge.export.libtorch import Libtorch
 from rocforge.export.verification import Proof
 from rocforge.export.wheel import Wheel, python_files
 from rocforge.files import link_or_copy, sha256_of
-from rocforge.ownership import note_of_move, put_in_place
 from rocforge.pipeline.package_info import PackageInfo, channel_of
 from rocforge.progress import Progress
 from rocforge.resolve.request import TargetSet
@@ -68,10 +66,7 @@ def export(
                 report = proof.of_wheel(draft)
             else:
                 report = proof.of_libtorch(draft, laid_out)
-        with draft_in(output) as copy:
-            link_or_copy(archive, copy)
-            if moved := put_in_place(copy, result):
-                progress.note(note_of_move(moved))
+        link_or_copy(archive, result)
         write_report(result, report)
     return result
 

@@ -10,6 +10,7 @@ import yaml
 from rocforge.catalog.loading import builtin_catalog, with_site_file
 from rocforge.catalog.model import Origin
 from rocforge.errors import InputError
+from rocforge.resources import DATA
 from support.graphs import graph_of, recipes_for
 
 RULE = """\
@@ -174,3 +175,12 @@ OS = 'os = ["Ubuntu 20.04"]'
 def test_mistakes_are_named(tmp_path, old, new, complaint):
     with pytest.raises(InputError, match=complaint):
         catalog_with(tmp_path, RULE.replace(old, new))
+
+
+def test_the_example_in_the_manual_applies(tmp_path):
+    (tmp_path / "many-cores.patch").write_text("@@ ours")
+    page = (DATA / "docs/catalog.md").read_text()
+    catalog = catalog_with(tmp_path, page.partition("```toml")[2].partition("```")[0])
+    magma = graph_of("7.3", arch="gfx1370", catalog=catalog).root
+    assert magma.source.commit == "v2.9.0-site1"
+    assert magma.options["cmake_options"] == {"CMAKE_C_FLAGS": "-march=znver3"}

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocforge.cli.options import takes_graph
-from rocforge.ownership import require_folder
+from rocforge.errors import InputError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 
@@ -22,7 +22,8 @@ def command(
     from rocforge.recipe.recipe import write_recipes
     from rocforge.sources.obtain import with_addressable_sources
 
-    require_folder(output)
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is not a folder.", "Choose another --output.")
     graph = with_addressable_sources(graph, Settings.from_environment(), Progress())
     for folder in write_recipes(render_standalone(graph), output):
         print(folder)

@@ -104,7 +104,7 @@ def _find_private(
     if _licence_folders(spec, soname) is None:
         raise MachineError(
             f"No rule says where {soname} comes from ({' -> '.join(chain)}).",
-            "Add one that sets `from_conda` or `private`; see docs/releases.md.",
+            "Add one that sets `from_conda` or `private`; see docs/catalog.md.",
         )
     origin = str(tree.inside(user.path.parent))
     run_path = [
