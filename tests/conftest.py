@@ -4,21 +4,12 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from rocforge.cli import main
-from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.system import host_tools
 
 pytest_plugins = ["fixtures.builds", "fixtures.libraries", "fixtures.machine"]
 
 # No test may reach Debian's public snapshot archive. Those that need one serve their own.
 os.environ.setdefault("ROCFORGE_DEBIAN_SNAPSHOT", "off")
-
-SYSTEM_TOOLS = [
-    host_tools.Requirement("g++", "g++", "gcc-c++"),
-    host_tools.Requirement("ld.gold", "binutils-gold"),
-    host_tools.Requirement("git", "git"),
-    host_tools.Requirement("openssl", "openssl"),
-]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
@@ -40,11 +31,6 @@ def pytest_collection_modifyitems(config, items):
 def settings():
     """The user's real cache, so that tools and build roots are installed only once."""
     return Settings.from_environment()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def system_tools(settings):
-    host_tools.require(SYSTEM_TOOLS, settings, Progress())
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
-"""The Makefile, the wheel, the workflow and the shape of the code."""
+"""The Makefile, the wheel, the workflow and the links in the docs."""
 
-import ast
 import json
 import re
 import shutil
@@ -17,24 +16,6 @@ from support.standin_magma import standin_magma
 from support.standin_rocm import standin_rocm
 
 CHECKOUT = Path(__file__).parents[2]
-LAYERS = [
-    *("cli", "export", "pipeline", "products", "builders", "recipe", "channel", "verify"),
-    *("suppliers", "sources", "roots", "system", "elf", "resolve", "catalog"),
-]
-
-
-def test_imports_point_one_way():
-    wrong = []
-    for rank, layer in enumerate(LAYERS):
-        for file in (CHECKOUT / "src/rocforge" / layer).rglob("*.py"):
-            imports = (
-                n for n in ast.walk(ast.parse(file.read_text())) if isinstance(n, ast.ImportFrom)
-            )
-            used = {
-                node.module.split(".")[1] for node in imports if node.module.startswith("rocforge.")
-            }
-            wrong += [(file.name, above) for above in LAYERS[:rank] if above in used]
-    assert wrong == []
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -15,21 +15,21 @@ USUAL = {
     "audit": ["absent"],
     "expire": ["absent"],
     "export": ["wheel", "absent"],
-    "feedstock": ["magma", "--rocm=6.4", "--output=out"],
+    "feedstock": ["magma", "--rocm=5.4", "--output=out"],
     "hipify": ["absent"],
     "install": ["absent.conda", "--prefix=out"],
-    "matrix": ["magma", "--rocm=6.4"],
-    "plan": ["magma", "--rocm=6.4"],
+    "matrix": ["magma", "--rocm=5.4"],
+    "plan": ["magma", "--rocm=5.4"],
     "promote": ["absent"],
     "prune": ["absent", "--arch=gfx90a", "--output=out"],
     "publish": ["absent", "--to=out"],
-    "render": ["magma", "--rocm=6.4", "--output=out"],
+    "render": ["magma", "--rocm=5.4", "--output=out"],
     "restore": ["absent"],
     "smoke": ["absent"],
     "yank": ["absent", "absent.conda", "--reason=why"],
 }
 # --jobs=0 ends a build that has accepted everything else. `lock` would go to the network.
-BUILD = ["magma", "--rocm=6.4", "--jobs=0"]
+BUILD = ["magma", "--rocm=5.4", "--jobs=0"]
 LEFT_OUT = {"lock"}
 
 ODD = [
@@ -119,4 +119,4 @@ def test_an_unusable_path_is_bad_input_in_one_line(cli, ends_well, words):
 def test_a_tilde_that_the_shell_left_is_expanded(cli, ends_well, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "folder"))
     assert cli("render", *USUAL["plan"], "--output=~/recipes")[0] == 0
-    assert (tmp_path / "folder/recipes/magma-rocm6.4/meta.yaml").is_file()
+    assert (tmp_path / "folder/recipes/magma-rocm5.4/meta.yaml").is_file()

@@ -29,7 +29,12 @@ def test_hipcc_is_passed_over_only_if_it_adds_nothing(tmp_path, hipcc, chosen):
     printed = subprocess.check_output(
         ["bash", "-euo", "pipefail", "-c", 'source "$0"; host_compiler', "recipes/common/rocm.sh"],
         cwd=DATA,
-        env={"PATH": "/usr/bin:/bin", "ROCM_PATH": str(tmp_path), "ROCM_VERSION": "5.4.2"},
+        env={
+            "PATH": "/usr/bin:/bin",
+            "RECIPE_DIR": ".",
+            "ROCM_PATH": str(tmp_path),
+            "ROCM_VERSION": "5.4.2",
+        },
         text=True,
     )
     assert printed == f"{tmp_path}/bin/{chosen}\n"

@@ -55,5 +55,7 @@ def test_without_permission_one_command_is_given(program, fresh, progress, manag
 
 def test_without_namespaces_the_local_supplier_is_suggested(program, fresh, progress):
     program("bwrap", "echo 'bwrap: No permissions to create new namespace' >&2; exit 1")
-    with pytest.raises(MachineError, match=r"user namespaces.*No permissions.*--supplier local"):
+    with pytest.raises(
+        MachineError, match=r"(?s)user namespaces.*No permissions.*--supplier local"
+    ):
         host_tools.require_namespaces(fresh, progress)
