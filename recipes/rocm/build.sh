@@ -7,6 +7,11 @@ source "$RECIPE_DIR/rocm.sh"
 
 repack take "$RECIPE_DIR/repack.json"
 
+# Changes that a product makes to the supplier's files.
+if [[ -f $RECIPE_DIR/adapt.py ]]; then
+  rocforge-python "$RECIPE_DIR/adapt.py"
+fi
+
 # Files that the recipe adds to the supplier's, such as a pkg-config file.
 if [[ -d $RECIPE_DIR/extra ]]; then
   cp -R "$RECIPE_DIR/extra/." "$PREFIX"

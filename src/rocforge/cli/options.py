@@ -27,7 +27,7 @@ From = Annotated[
     typer.Option(
         "--from",
         metavar="KIND",
-        help="source compiles; binary repackages. By default source, but for Debian's MIOpen 7.2.",
+        help="source compiles; binary repackages. By default source, but for Debian's MIOpen.",
     ),
 ]
 Versions = Annotated[

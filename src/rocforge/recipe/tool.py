@@ -16,7 +16,8 @@ TOOL_VERSION = 1
 TOOL_REQUIREMENTS = ("patchelf 0.17.*", "python >=3.11,<3.12", "zstandard")
 LAUNCHER = "bin/rocforge-python"
 
-_ENTRY = "rocforge.elf.repack.__main__"
+# What build scripts run, and what their own Python files import beyond that.
+_ENTRIES = ("rocforge.elf.repack.__main__", "rocforge.elf.relink")
 _TOP = Path(rocforge.__file__).parents[1]
 
 
@@ -43,7 +44,7 @@ def tool_files() -> Mapping[str, bytes]:
 
 
 def _modules() -> Iterator[Path]:
-    seen, waiting = set(), [_ENTRY]
+    seen, waiting = set(), list(_ENTRIES)
     while waiting:
         module = waiting.pop()
         stem = _TOP / module.replace(".", "/")

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Protocol
 
@@ -84,6 +84,8 @@ class Bubblewrap:
     """A read-only root with an empty /tmp, and the host's network."""
 
     root: Path
+    shown: Mapping[Path, Path] = field(default_factory=dict, hash=False)
+    """Places in the root, each with the host's folder that appears there, read-only."""
 
     def wrap(
         self,
@@ -98,6 +100,7 @@ class Bubblewrap:
         mounts, certificates = _host_mounts(gpu)
         for option, paths in (("--ro-bind", readable), ("--bind", writable)):
             mounts |= {path.absolute(): (option, str(path.absolute())) for path in paths}
+        mounts |= {place: ("--ro-bind", str(folder)) for place, folder in self.shown.items()}
 
         words = [shutil.which("bwrap") or "bwrap", "--unshare-pid", "--die-with-parent"]
         words += self._mirror(_TOP, mounts)

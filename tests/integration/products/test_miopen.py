@@ -1,24 +1,16 @@
-"""MIOpen's source is out of reach, so its build script is run on a stand-in project."""
+"""MIOpen's recipes, as they are rendered."""
 
-import os
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
-import support
-from rocforge.builders.conda_build import CONDA_BUILD, install_tool
+from rocforge.builders.conda_build import CONDA_BUILD
 from rocforge.catalog.model import Origin, Supplier
-from rocforge.elf.linkage import read_elf
 from rocforge.progress import Progress
 from rocforge.recipe.recipe import write_recipes
-from rocforge.recipe.tool import TOOL_REQUIREMENTS
 from rocforge.system.conda import tool_environment
 from support.graphs import RELEASES, graph_of, recipes_for
-
-STANDIN = Path(*support.__path__) / "standin_sources/miopen"
 
 
 def rendered(rocm, **choices):
@@ -29,24 +21,43 @@ def options(recipe):
     return dict(line[2:].split("=") for line in recipe.files["options.txt"].decode().split())
 
 
+def meta(recipe):
+    return yaml.safe_load(recipe.files["meta.yaml"])
+
+
+def names(requirements):
+    return {requirement.split()[0] for requirement in requirements}
+
+
 @pytest.mark.parametrize(
-    ("rocm", "ref", "mlir", "dropped"),
+    ("rocm", "ref", "added"),
     [
-        ("5.1", "release/rocm-rel-5.1-staging", None, []),
-        ("5.2", "release/rocm-rel-5.2-staging", "OFF", ["llvm-project-mlir"]),
-        ("5.3", "release/rocm-rel-5.3-staging", "OFF", ["llvm-project-mlir"]),
-        ("5.4", "release/rocm-rel-5.4-staging", "OFF", ["rocMLIR"]),
-        ("5.5", "release/rocm-rel-5.5-gfx11", None, []),
-        ("6.2", "rocm-6.2.4", None, []),
+        ("5.1", "release/rocm-rel-5.1-staging", set()),
+        ("5.4", "release/rocm-rel-5.4-staging", set()),
+        ("5.5", "release/rocm-rel-5.5-gfx11", {"eigen"}),
+        ("6.2", "rocm-6.2.4", {"eigen", "zstd"}),
     ],
 )
-def test_the_branch_and_mlir_follow_the_release(rocm, ref, mlir, dropped):
+def test_a_compile_takes_its_libraries_from_conda_forge(rocm, ref, added):
     recipe = rendered(rocm)[-1]
-    assert yaml.safe_load(recipe.files["meta.yaml"])["source"]["git_rev"] == ref
-    assert options(recipe).get("MIOPEN_USE_MLIR") == mlir
-    unneeded = recipe.files["unneeded.txt"].decode().split()
-    assert [name for name in unneeded if "mlir" in name.lower()] == dropped
-    assert options(recipe)["MIOPEN_USE_COMGR"] == "ON"
+    assert meta(recipe)["source"]["git_rev"] == ref
+    host = {name for name in names(meta(recipe)["requirements"]["host"]) if name[:3] != "roc"}
+    assert host == {"bzip2", "libboost-devel", "libsqlite", "nlohmann_json", "zlib", *added}
+    assert b"install_deps" not in recipe.files["build.sh"]
+    assert options(recipe).items() >= {("MIOPEN_USE_COMGR", "ON"), ("MIOPEN_USE_MLIR", "OFF")}
+
+
+@pytest.mark.parametrize("rocm", ["6.4", "7.2"])
+def test_debians_miopen_is_repackaged_unless_a_compile_is_asked_for(rocm):
+    assert "source" not in meta(rendered(rocm, supplier=Supplier.DEBIAN)[-1])
+    assert "source" in meta(rendered(rocm, supplier=Supplier.DEBIAN, origin=Origin.SOURCE)[-1])
+
+
+@pytest.mark.parametrize(("origin", "is_in_host"), [(Origin.SOURCE, True), (Origin.BINARY, False)])
+def test_pytorch_is_built_against_our_miopen_if_the_root_has_none(origin, is_in_host):
+    recipes = recipes_for(graph_of("6.2", "pytorch", origin=origin))
+    libtorch = next(recipe for recipe in recipes if recipe.name == "libtorch")
+    assert ("miopen-rocm6.2" in names(meta(libtorch)["requirements"]["host"])) == is_in_host
 
 
 def test_each_set_embeds_its_own_databases_and_only_before_5_5():
@@ -79,33 +90,3 @@ def test_conda_build_accepts_the_recipe_of_every_release(tmp_path, settings):
     result = subprocess.run([python, "-c", check, *folders], capture_output=True, text=True)
     accepted = [line for line in result.stdout.splitlines() if line.startswith("miopen")]
     assert accepted == [f"miopen-rocm{rocm}" for rocm in RELEASES], result.stderr
-
-
-@pytest.mark.real
-def test_the_build_script_packages_a_standin(tmp_path, settings, rocm):
-    recipe = rendered("5.4")[-1]
-    tools = tool_environment(
-        ["ccache", "cmake 3.*", "ninja", *TOOL_REQUIREMENTS], settings, Progress()
-    )
-    source, prefix = shutil.copytree(STANDIN, tmp_path / "source"), tmp_path / "prefix"
-    declared = yaml.safe_load(recipe.files["meta.yaml"])["build"]["script_env"]
-    environment = dict(entry.split("=", 1) for entry in declared if "=" in entry) | {
-        "PATH": f"{tools}/bin:{install_tool(tmp_path / 'tool', tools).parent}:{os.defpath}",
-        "HOME": tmp_path,
-        "ROCM_PATH": rocm,
-        "BUILD_PREFIX": tools,
-        "PREFIX": prefix,
-        "SRC_DIR": source,
-        "RECIPE_DIR": (folder := recipe.write(tmp_path)),
-        "PKG_NAME": recipe.name,
-        "CPU_COUNT": "1",
-    }
-    subprocess.run(["bash", folder / "build.sh"], cwd=source, env=environment, check=True)
-
-    assert {p.name for p in prefix.glob("share/miopen/db/*")} == {"gfx90a68.db", "shared.model"}
-    assert (prefix / "include/miopen/fetched.txt").read_text().split() == ["sqlite3@3", "boost@1"]
-    assert "stand-in" in (source / "licences/miopen/LICENSE.txt").read_text()
-    library = prefix / "lib/libMIOpen.so"
-    assert b"comgr=ON mlir=OFF embedded=gfx90a6e." in library.read_bytes()
-    assert read_elf(library).rpath == ("$ORIGIN",)
-    assert "librocblas.so.0" in read_elf(library).needed

@@ -104,7 +104,8 @@ def test_a_supplier_that_can_serve_the_request_takes_the_default_s_place(rocm, c
 @pytest.mark.parametrize(
     ("rocm", "choices", "compiled"),
     [
-        ("6.4", {"what": "pytorch"}, ["magma", "miopen", "pytorch"]),
+        ("6.4", {"what": "pytorch"}, ["magma", "pytorch"]),
+        ("6.4", {"what": "pytorch", "origin": Origin.SOURCE}, ["magma", "miopen", "pytorch"]),
         ("6.4", {"what": "pytorch", "origin": Origin.BINARY}, ["pytorch"]),
         ("6.2", {"what": "pytorch", "origin": Origin.BINARY}, ["magma", "pytorch"]),
         ("7.2", {"what": "miopen", "supplier": Supplier.DEBIAN}, []),

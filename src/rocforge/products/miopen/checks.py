@@ -1,27 +1,117 @@
-"""MIOpen's checks: its answers that need no GPU, and the compiling that it does at run time."""
+"""MIOpen's checks: its answers that need no GPU, and a network's layers on each GPU at hand."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rocforge.catalog.targets import GpuTarget
-from rocforge.elf.linkage import is_elf
 from rocforge.resources import DATA
+from rocforge.roots.sandbox import Bubblewrap
 from rocforge.verify.report import Outcome
 from rocforge.verify.smoke import TestedProduct
-from rocforge.verify.smoke.environment import TestEnvironment
+from rocforge.verify.smoke.environment import ProgramFailedError, TestEnvironment
+from rocforge.verify.smoke.gpu import PROGRAMS, Device, on_gpus
 
-_FOLDER = DATA / "recipes/miopen"
+_FOLDER = DATA / "recipes/miopen/checks"
 # The program has 2 images of 3 x 32 x 24 floats, and 8 filters of 5 x 5: padding 1, stride 2.
 _STRIDES_AND_BYTES = (3 * 32 * 24, 32 * 24, 24, 1, 2 * 3 * 32 * 24 * 4)
 _OUTPUT_SHAPE = (2, 8, *((side + 2 * 1 - 5) // 2 + 1 for side in (32, 24)))
 
+_MOVED_PREFIX = Path("/opt/a moved prefix")
+# The test's root has GCC for our programs. MIOpen's kernels must compile without its files.
+_COMPILER_FOLDERS = ("usr/include", "usr/lib/gcc", "usr/libexec/gcc")
 
-def checks(room: TestEnvironment, subject: TestedProduct) -> Iterator[Outcome]:
-    program = room.compile(_FOLDER / "descriptors.cpp", *room.flags_for("MIOpen"), compiler="g++")
-    answers = dict(line.partition(" ")[::2] for line in room.run(program).splitlines())
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    arguments: Sequence[str]
+    kernels: Sequence[str]
+    tolerance: float = 1e-4
+
+
+# MIOpen chooses among direct, Winograd and GEMM-based kernels, each with names of its own.
+_CONVOLUTION = "(?i)conv|winograd|gemm|Cijk_"
+LAYERS = (
+    *(
+        Layer(f"convolution {step}, {precision}", [step, precision], [_CONVOLUTION], tolerance)
+        for precision, tolerance in (("float", 1e-4), ("half", 1e-2), ("bf16", 3e-2))
+        for step in ("forward", "backward-data", "backward-weights")
+    ),
+    Layer("batch norm", ["batch-norm"], ["BatchNormFwdTrain", "BatchNormBwd"]),
+    Layer("pooling", ["pooling"], ["Pooling(G|Forward)", r"Pooling\w*Bwd"]),
+    Layer("softmax", ["softmax"], ["SoftmaxForward", "SoftmaxBackward"]),
+    Layer("dropout", ["dropout"], ["InitKernelState", "Dropout"]),
+    Layer("LSTM", ["lstm"], ["LSTMFwd", "LSTMBwd", "Cijk_"]),
+)
+
+
+def checks(environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
+    yield from _descriptors(environment, product.version)
+    yield from on_gpus(environment, product.targets, "MIOpen", layer_checks)
+
+
+def layer_checks(device: Device, layers: Sequence[Layer] = LAYERS) -> Iterator[Outcome]:
+    """Run each layer in a process of its own. MIOpen compiles its kernels as it needs them."""
+    environment = device.environment
+    program = environment.compile(
+        _FOLDER / "layers.cpp",
+        *("-std=c++11", "-Xlinker", "-rpath", "-Xlinker", f"{_MOVED_PREFIX}/lib"),
+        *environment.flags_for("MIOpen", "amdhip64"),
+        compiler="g++",
+        beside=[*_FOLDER.glob("*.h"), *PROGRAMS.glob("*.h")],
+    )
+    device = replace(device, environment=_as_a_user_may_have_it(environment))
+    for layer in layers:
+        yield device.check(
+            f"MIOpen {layer.name}",
+            program,
+            *layer.arguments,
+            kernels=layer.kernels,
+            tolerance=layer.tolerance,
+        )
+    if any(environment.prefix.glob("lib/librocforge-miopen.so*")):
+        yield _own_settings(device, program)
+
+
+def _as_a_user_may_have_it(environment: TestEnvironment) -> TestEnvironment:
+    """Show the prefix at a path with a space, and hide the compiler. Only a root allows that."""
+    sandbox = environment.sandbox
+    if not isinstance(sandbox, Bubblewrap):
+        return environment
+    empty = environment.folder / "empty"
+    empty.mkdir(exist_ok=True)
+    hidden = {
+        Path("/", name): empty for name in _COMPILER_FOLDERS if (sandbox.root / name).is_dir()
+    }
+    shown = {**hidden, _MOVED_PREFIX: environment.prefix}
+    return replace(environment, sandbox=replace(sandbox, shown=shown))
+
+
+def _own_settings(device: Device, program: Path) -> Outcome:
+    """Set a variable that the package has a default for, and ask MIOpen's log which one it used."""
+    name, folder = "MIOpen obeys the user's settings", device.environment.folder / "own databases"
+    variables = {
+        "MIOPEN_SYSTEM_DB_PATH": str(folder),
+        "MIOPEN_USER_DB_PATH": str(device.environment.folder / f"own {device.kind} results"),
+        "MIOPEN_FIND_MODE": "DYNAMIC_HYBRID",
+        "MIOPEN_LOG_LEVEL": "6",
+    }
+    try:
+        log = device.run("sh", "-c", '"$0" forward 2>&1', program, env=variables)
+    except ProgramFailedError as error:
+        return device.outcome(name, False, error.cause)
+    is_used = str(folder) in log
+    return device.outcome(
+        name, is_used, f"MIOPEN_SYSTEM_DB_PATH is {'used' if is_used else 'ignored'}"
+    )
+
+
+def _descriptors(environment: TestEnvironment, version: str) -> Iterator[Outcome]:
+    flags = environment.flags_for("MIOpen")
+    program = environment.compile(_FOLDER / "descriptors.cpp", *flags, compiler="g++")
+    answers = dict(line.partition(" ")[::2] for line in environment.run(program).splitlines())
     for check, answer, expected in (
-        ("MIOpen's version", "version", subject.version),
+        ("MIOpen's version", "version", version),
         ("tensor descriptor", "tensor", " ".join(map(str, _STRIDES_AND_BYTES))),
         ("convolution shape", "convolution", " ".join(map(str, _OUTPUT_SHAPE))),
     ):
@@ -29,38 +119,3 @@ def checks(room: TestEnvironment, subject: TestedProduct) -> Iterator[Outcome]:
             yield Outcome(check, "passed", given)
         else:
             yield Outcome(check, "failed", f"MIOpen says {given}, not {expected}")
-    yield from _run_time_compiles(room, subject)
-    yield from _outside_compilers(room.prefix / "include/miopen/config.h")
-
-
-def _run_time_compiles(room: TestEnvironment, subject: TestedProduct) -> Iterator[Outcome]:
-    # Older releases have hiprtc inside HIP's library.
-    hiprtc = "hiprtc" if (room.prefix / "lib/libhiprtc.so").exists() else "amdhip64"
-    compiler = room.compile(_FOLDER / "compile.cpp", *room.flags_for(hiprtc), compiler="g++")
-    kernel = room.folder / "kernel.hip"
-    kernel.write_bytes((_FOLDER / kernel.name).read_bytes())
-    # Asked of the library, so that a header that is missing fails instead of being passed over.
-    uses_rocrand = b"rocrand_xorwow.h" in (room.prefix / "lib/libMIOpen.so").read_bytes()
-    options = [f"-I{room.prefix}/include", *(["-DUSES_ROCRAND"] if uses_rocrand else [])]
-    # A MIOpen without databases belongs to no target, and compiles for any.
-    for target in subject.targets or [GpuTarget("gfx90a")]:
-        code = room.folder / f"kernel-{target.label}.co"
-        room.run(compiler, kernel, code, f"--gpu-architecture={target}", *options)
-        check = f"hiprtc for {target}"
-        if is_elf(code) and f"amdhsa--{target.processor}".encode() in code.read_bytes():
-            headers = "rocRAND's" if uses_rocrand else "no other"
-            yield Outcome(check, "passed", f"compiled a kernel that includes {headers} headers")
-        else:
-            yield Outcome(check, "failed", "what it made is not code for that GPU")
-
-
-def _outside_compilers(config: Path) -> Iterator[Outcome]:
-    text = config.read_text(errors="replace") if config.is_file() else ""
-    if re.search(r"^#define MIOPEN_USE_COMGR 0", text, re.MULTILINE):
-        programs = re.findall(r'^#define (?:MIOPEN_HIP|HIP_OC)_COMPILER "(.+)"', text, re.MULTILINE)
-        yield Outcome(
-            "MIOpen's own kernels",
-            "skipped",
-            f"it was built without comgr, and runs {' and '.join(programs) or 'a compiler'}, "
-            "which the packages do not hold",
-        )

@@ -1,6 +1,5 @@
 """MIOpen's recipes."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -15,17 +14,39 @@ from rocforge.recipe.spec import (
     our_requirements,
     repackaged,
 )
+from rocforge.recipe.templates import render_template
 from rocforge.resolve.graph import Node
 from rocforge.resolve.request import TargetSet
+from rocforge.resources import DATA
 from rocforge.suppliers.measure import repack_spec_for
 
-_FROM_HOST = {"libbz2.so.*": "bzip2", "libz.so.*": "zlib"}
+_FOLDER = DATA / "recipes/miopen"
+# The run_exports of the host requirements bring these.
+_FROM_HOST = ("libbz2.so.*", "libsqlite3.so.*", "libz.so.*", "libzstd.so.*")
 
 
 def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
-    if not node.source:
-        return [context.recipe(spec) for spec in repackaged(node)]
-    return [context.recipe(_compiled(node, targets)) for targets in node.platform.target_sets]
+    if node.source:
+        specs = [_compiled(node, targets) for targets in node.platform.target_sets]
+    else:
+        specs = repackaged(node)
+    added = {**_support_library(), **_cmake_package(node)}
+    return [context.recipe(replace(spec, files={**spec.files, **added})) for spec in specs]
+
+
+def _support_library() -> dict[str, bytes]:
+    paths = [_FOLDER / "adapt.py", *sorted((_FOLDER / "support").rglob("*"))]
+    return {str(path.relative_to(_FOLDER)): path.read_bytes() for path in paths if path.is_file()}
+
+
+def _cmake_package(node: Node) -> dict[str, bytes]:
+    stem = "extra/lib/cmake/miopen/miopen-config"
+    return {
+        f"{stem}.cmake": (_FOLDER / "miopen-config.cmake").read_bytes(),
+        f"{stem}-version.cmake": render_template(
+            "recipes/common/config-version.cmake.j2", version=node.version
+        ),
+    }
 
 
 def _compiled(node: Node, targets: TargetSet) -> PackageSpec:
@@ -34,9 +55,7 @@ def _compiled(node: Node, targets: TargetSet) -> PackageSpec:
         options["MIOPEN_EMBED_DB"] = ";".join(embedded)
     files = {
         **data_files("recipes/miopen/build.sh"),
-        "options.txt": _lines(f"-D{name}={value}" for name, value in options.items()),
-        "unneeded.txt": _lines(node.options["miopen_unneeded"]),
-        "added.txt": _lines(node.options["miopen_added"]),
+        "options.txt": "".join(f"-D{name}={value}\n" for name, value in options.items()).encode(),
         "repack.json": _repack_spec(node).to_json().encode(),
     }
     return PackageSpec(
@@ -45,21 +64,17 @@ def _compiled(node: Node, targets: TargetSet) -> PackageSpec:
         files,
         template="recipes/miopen/meta.yaml.j2",
         environment=compile_environment(node),
-        host=[*_FROM_HOST.values(), *our_requirements(node, targets)],
+        host=[*node.options["miopen_host"], *our_requirements(node, targets)],
         installs_every_gpu=True,  # its databases
     )
 
 
 def _repack_spec(node: Node) -> RepackSpec:
-    """For the tree that build.sh stages. Through 5.1 MIOpen installs into a folder of its own."""
+    """Describe the tree that build.sh stages. Through 5.1 MIOpen has a folder of its own there."""
     spec = repack_spec_for(node, [*node.info.external, *_FROM_HOST], node.info.private)
     supplied = [str(PurePosixPath("supplier", folder)) for folder in spec.library_dirs]
     return replace(
         spec,
-        library_dirs=["miopen/lib", "lib", *supplied],
+        library_dirs=["miopen/lib", "lib", "host/lib", *supplied],
         include_dirs=["include", "miopen/include"],
     )
-
-
-def _lines(lines: Iterable[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()

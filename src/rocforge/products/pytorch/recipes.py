@@ -46,9 +46,10 @@ def _of_one_set(
     mutexes = mutexes_of(node, targets)
 
     def host(python: str) -> list[str]:
-        # ROCm itself is compiled against where it lies, in ROCM_PATH.
-        magma = [dep.spec for dep in node.deps if dep.name == "magma"]
-        return [*torch.host(python), *magma, *mutexes]
+        # ROCm itself is compiled against where it lies, in ROCM_PATH. That has no MAGMA, and no
+        # MIOpen if we compile ours.
+        ours = [dep.spec for dep in node.deps if dep.name == "magma" or dep.source]
+        return [*torch.host(python), *ours, *mutexes]
 
     # Every set compiles for all the targets, so after the first the objects come from ccache.
     gpus = {"GPU_TARGETS": ",".join(map(str, node.platform.targets))}

@@ -83,7 +83,8 @@ def _miopen_headers(library: Binary, audited: AuditTarget) -> Iterator[Fault]:
 
 
 def _miopen_compiler(library: Binary, audited: AuditTarget) -> Iterator[Fault]:
-    if {"amd_comgr", "hiprtc"} & set(map(family_of, library.elf.needed)):
+    # Our support library answers MIOpen's calls of a compiler with comgr and hiprtc.
+    if {"amd_comgr", "hiprtc", "rocforge-miopen"} & set(map(family_of, library.elf.needed)):
         return
     if compiler := _absent_path(library, _COMPILER, audited):
         yield warning(

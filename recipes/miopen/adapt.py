@@ -1,0 +1,83 @@
+"""Builds librocforge-miopen from support/, and makes the MIOpen in PREFIX call it.
+
+What goes into that library follows from the files of this MIOpen, whoever built it.
+"""
+
+import mmap
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from rocforge.elf.image import open_image
+from rocforge.elf.imports import Import, imports_of
+from rocforge.elf.relink import Relink
+from rocforge.elf.rewrite import rewrite
+from rocforge.errors import BuildError, MachineError, RocforgeError
+
+SONAME = "librocforge-miopen.so.1"
+SOURCES = Path(__file__).with_name("support")
+# The function that each source file stands in for, and the libraries that the file calls.
+REPLACES = {"settings.c": "getenv", "headers.c": "hiprtcCreateProgram", "compiler.c": "popen"}
+LINKS = {"settings.c": ["-ldl"], "headers.c": ["-lhiprtc"], "compiler.c": ["-lamd_comgr"]}
+
+
+def add_support(prefix: Path, rocm: Path) -> None:
+    miopen = (prefix / "lib/libMIOpen.so").resolve()
+    with open_image(miopen) as image:
+        imports = {each.name: each for each in imports_of(image).values()}
+    if "getenv" not in imports:
+        return
+
+    sources, flags = ["settings.c"], []
+    config = prefix / "include/miopen/config.h"
+    runs_clang = config.is_file() and holds(config, "#define MIOPEN_USE_COMGR 0")
+    if runs_clang or holds(miopen, "#include <rocrand/rocrand_xorwow.h>"):
+        sources.append("headers.c")
+        flags.append(f"-Wa,-I{folder_with(rocm, 'include', 'rocrand/rocrand_xorwow.h')}")
+    if runs_clang:
+        sources.append("compiler.c")
+        flags.append(f"-Wa,-I{folder_with(rocm, '*/llvm*/lib/clang/*/include', 'opencl-c-base.h')}")
+    if not holds(miopen, ".amdhsa_kernel"):
+        flags.append("-DLACKS_ASSEMBLY_KERNELS")
+    compile_library(prefix, rocm, sources, flags)
+
+    replaced = imports.keys() & {REPLACES[source] for source in sources}
+    renamed = {imports[name]: Import(f"rocforge_miopen_{name}") for name in sorted(replaced)}
+    rewrite(miopen, [Relink(imports=renamed, libraries=[SONAME])])
+    print(f"{miopen.name} takes {', '.join(sorted(replaced))} from {SONAME}.")
+
+
+def holds(path: Path, text: str) -> bool:
+    """MIOpen has the sources of its kernels inside it, as plain text."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return content.find(text.encode()) >= 0
+
+
+def folder_with(rocm: Path, pattern: str, header: str) -> Path:
+    for folder in sorted(rocm.glob(pattern), reverse=True):
+        if (folder / header).is_file():
+            return folder
+    raise MachineError(
+        f"MIOpen's kernels include {header}, which is not in {rocm / pattern}.",
+        "Install the package that has it.",
+    )
+
+
+def compile_library(prefix: Path, rocm: Path, sources: list[str], flags: list[str]) -> None:
+    command = [
+        *("gcc", "-std=gnu11", "-O2", "-Wall", "-fPIC", "-fvisibility=hidden", "-shared", "-s"),
+        *(f"-I{prefix}/include", f"-I{rocm}/include", "-Wa,-Iinclude", *flags, *sources),
+        *(f"-L{rocm}/lib", *(link for source in sources for link in LINKS[source])),
+        f"-Wl,-soname,{SONAME},-rpath,$ORIGIN,--disable-new-dtags,-z,noexecstack,-z,defs",
+        *("-o", str(prefix / "lib" / SONAME)),
+    ]
+    if subprocess.run(command, cwd=SOURCES, check=False).returncode:
+        raise BuildError(f"{SONAME} did not compile.", "gcc's errors are above.")
+
+
+if __name__ == "__main__":
+    try:
+        add_support(Path(os.environ["PREFIX"]), Path(os.environ["ROCM_PATH"]))
+    except RocforgeError as error:
+        sys.exit(f"error: {error}")

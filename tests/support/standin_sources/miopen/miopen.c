@@ -1,1 +1,0 @@
-const char *miopen_options(void) { return OPTIONS; }

@@ -1,0 +1,1 @@
+message(FATAL_ERROR "The real tests would download GoogleTest here.")
