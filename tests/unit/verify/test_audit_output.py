@@ -26,6 +26,18 @@ def test_each_cause_is_told_once_and_the_json_keeps_every_finding(tmp_path, cli)
     assert cli("audit", wheel, "--all")[1].count("[run-paths]") == 180
 
 
+def test_gpus_that_fare_alike_share_a_column(tmp_path, cli):
+    gpus = [f"gfx103{number}" for number in range(7)]
+    make_library(tmp_path / "env/liba.so", targets=["gfx90a", *gpus])
+    make_library(tmp_path / "env/libb.so", targets=gpus)
+    assert cli("audit", tmp_path / "env")[1].splitlines()[:3] == [
+        "layer    gfx90a  gfx1030 and 6 more",
+        "liba.so  yes     yes",
+        "libb.so  -       yes",
+    ]
+    assert cli("audit", tmp_path / "env", "--all")[1].split()[:9] == ["layer", "gfx90a", *gpus]
+
+
 def test_many_causes_are_cut_off_after_the_worst(tmp_path, cli):
     make_library(tmp_path / "env/liba.so", rpath="/opt/lib", targets=["gfx90a"])
     write(tmp_path / "env/libz.so.1", "text")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocforge.catalog.cards import parse_arch
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.targets import GpuTarget, sorted_targets
 from rocforge.cli.findings import and_more, print_causes, print_findings, print_verdict, printable
 from rocforge.cli.output import JsonFlag, print_json, print_table
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _SCREEN_LINES = 40
 _MOST_ROWS = 10
+_MOST_COLUMNS = 6
 
 
 def command(
@@ -41,7 +43,7 @@ def command(
     """Check that ROCm binaries will load and which GPUs they serve, without running them."""
     from rocforge.verify.audit import audit
 
-    gpus = () if arch is None else parse_arch(arch, known=None)
+    gpus = () if arch is None else parse_arch(arch, load_catalog().cards, known=None)
     result = audit(paths, gpus, Settings.from_environment().scratch, thorough=thorough)
     if json:
         print_json(_document(result))
@@ -76,13 +78,15 @@ def _print(result: "Audit", gpus: tuple[GpuTarget, ...], show_all: bool) -> None
         named = [target for layer in result.layers for target in layer.named]
         # A generic target gets columns for its members only where they end up served.
         known = [GpuTarget(t.processor) for t in (*named, *result.targets) if not t.is_generic]
-        columns = gpus or sorted_targets(known)
-        rows = [
-            [printable(_title(layer)), *(_cell(layer, gpu) for gpu in columns)]
-            for layer in result.layers
+        columns = [
+            [str(gpu), *(_cell(layer, gpu) for layer in result.layers)]
+            for gpu in gpus or sorted_targets(known)
         ]
-        rows = rows if show_all else _folded(rows)
-        print_table(["layer", *map(str, columns)], rows)
+        titles = ["layer", *(printable(_title(layer)) for layer in result.layers)]
+        columns = columns if show_all or gpus else _folded(columns, _MOST_COLUMNS)
+        heading, *rows = map(list, zip(titles, *columns, strict=True))
+        rows = rows if show_all else _cut(_folded(rows, _MOST_ROWS), len(rows))
+        print_table(heading, rows)
         print(f"\nServed by every layer: {', '.join(map(str, result.targets)) or 'no GPU'}")
     elif result.passed:
         print("No GPU code.")
@@ -96,18 +100,20 @@ def _print(result: "Audit", gpus: tuple[GpuTarget, ...], show_all: bool) -> None
     print_verdict(result.findings)
 
 
-def _folded(rows: list[list[str]]) -> list[list[str]]:
-    """Shorten a long table by giving one row to the layers that serve the same GPUs."""
+def _folded(lines: list[list[str]], most: int) -> list[list[str]]:
+    """Merge the rows, or the columns, that differ only in their titles, if there are too many."""
+    if len(lines) <= most:
+        return lines
+    titles: dict[tuple[str, ...], list[str]] = {}
+    for title, *cells in lines:
+        titles.setdefault(tuple(cells), []).append(title)
+    return [[and_more(names, most=1), *cells] for cells, names in titles.items()]
+
+
+def _cut(rows: list[list[str]], layers: int) -> list[list[str]]:
     if len(rows) <= _MOST_ROWS:
         return rows
-    titles: dict[tuple[str, ...], list[str]] = {}
-    for title, *cells in rows:
-        titles.setdefault(tuple(cells), []).append(title)
-    folded = [[and_more(names, most=1), *cells] for cells, names in titles.items()]
-    if len(folded) > _MOST_ROWS:
-        left_out = sum(map(len, list(titles.values())[_MOST_ROWS - 1 :]))
-        folded[_MOST_ROWS - 1 :] = [[f"{left_out} more (--all)", *("" for _ in rows[0][1:])]]
-    return folded
+    return [*rows[: _MOST_ROWS - 1], [f"... (--all has all {layers})", *("" for _ in rows[0][1:])]]
 
 
 def _title(layer: "Layer") -> str:

@@ -13,6 +13,7 @@ class Skip(Enum):
     """Each value tells the user what was not checked, given the number of cases."""
 
     HASHES = "the hashes of {} files; --thorough compares them"
+    UNLISTED_HASHES = "the hashes of {} files, because their package lists none"
     DECOMPRESSION = "{} compressed bundles past their first header; --thorough decompresses them"
     LISTING = "missing or changed files, because there is no list of them"
     IMPORTS = "{} imported symbols, because libraries that may provide them are not here"

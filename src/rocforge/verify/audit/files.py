@@ -54,6 +54,7 @@ def _difference(
         return "size", f"It has {size:,} bytes, but its package lists {claims[0].size:,}."
     hashes = {claim.sha256 for claim in claims}
     if None in hashes:
+        evidence.effort.skip(Skip.UNLISTED_HASHES)
         return None
     if not evidence.effort.thorough:
         evidence.effort.skip(Skip.HASHES)
