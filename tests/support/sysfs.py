@@ -21,6 +21,11 @@ def make_sysfs(folder, *versions, compute_units=None):
     return folder
 
 
+def withhold(folder, node):
+    """Make a GPU's node unreadable, as the kernel does for a job that was not given it."""
+    (folder / NODES / str(node) / "properties").write_text("")
+
+
 def add_node(folder, node, **properties):
     path = folder / NODES / str(node) / "properties"
     path.parent.mkdir(parents=True, exist_ok=True)

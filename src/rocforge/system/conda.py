@@ -51,7 +51,7 @@ def refresh_tool_locks(settings: Settings, progress: Progress) -> Path:
     environments = {}
     for specs in conda_lock.read_lock(conda_lock.LOCK):
         with progress.step(f"Solving {', '.join(specs)}"):
-            environments[specs] = _solve(specs, settings, conda_lock.OLDEST_GLIBC)
+            environments[specs] = solve(specs, settings, conda_lock.OLDEST_GLIBC)
     conda_lock.write_lock(conda_lock.LOCK, environments)
     return conda_lock.LOCK
 
@@ -80,10 +80,27 @@ def create_environment(
 def can_solve(specs: Sequence[str], settings: Settings) -> bool:
     """Whether conda-forge has all of `specs` together. Nothing is installed."""
     try:
-        _solve(specs, settings)
+        solve(specs, settings)
     except UnsolvableError:
         return False
     return True
+
+
+def solve(
+    specs: Sequence[str],
+    settings: Settings,
+    glibc: str | None = None,
+    channels: Sequence[str | Path] = ("conda-forge",),
+) -> dict[str, str]:
+    """Return the SHA-256 of each file that installing `specs` would bring, by its name."""
+    arguments, failure = {"specs": specs, "glibc": glibc}, f"Could not solve {', '.join(specs)}"
+    return dict(ask_rattler("solve", arguments, channels, settings, failure))
+
+
+def channel_files(channel: str | Path, settings: Settings) -> list[str]:
+    """List the names of the package files in a channel."""
+    failure = f"Could not read {redact(str(channel))}"
+    return list(ask_rattler("list_files", {}, [channel], settings, failure))
 
 
 def ask_rattler(
@@ -113,11 +130,6 @@ def ask_rattler(
     if "conflict" in answer:
         raise UnsolvableError(f"{failure}:\n{redact(answer['conflict']).strip()}")
     return answer["result"]
-
-
-def _solve(specs: Sequence[str], settings: Settings, glibc: str | None = None) -> dict[str, str]:
-    arguments, failure = {"specs": specs, "glibc": glibc}, f"Could not solve {', '.join(specs)}"
-    return dict(ask_rattler("solve", arguments, ["conda-forge"], settings, failure))
 
 
 def _install(

@@ -32,6 +32,13 @@ class _Worker:
         """Return the SHA-256 of each file in the solution, by name."""
         return {record.file_name: _sha256(record) for record in await self._solve(specs, glibc)}
 
+    async def list_files(self) -> list[str]:
+        names = [name.normalized for name in await self._gateway.names(self._channels, _SUBDIRS)]
+        found = await self._gateway.query(
+            self._channels, _SUBDIRS, names, recursive=False, package_format_selection=_EVERY_FORMAT
+        )
+        return [record.file_name for subdir in found for record in subdir]
+
     async def install(
         self, prefix: str, specs: list[str], glibc: str | None, as_if_in: str | None
     ) -> None:

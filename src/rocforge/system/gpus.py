@@ -23,10 +23,12 @@ class Gpu:
     address: str
     """On the PCI bus, like 0000:03:00.0."""
     render_minor: int | None
+    unique_id: int = 0
+    """What ROCm makes the GPU's UUID from. Some cards have none."""
 
 
 @dataclass(frozen=True)
-class Card:
+class PciGpu:
     """An AMD GPU on the PCI bus, whether or not it can compute."""
 
     address: str
@@ -35,18 +37,27 @@ class Card:
 
 def machine_gpus(sysfs: Path = Path("/sys")) -> list[Gpu]:
     """In the order that ROCm numbers them. GPUs hidden from this process are left out."""
-    nodes = [node for node in (sysfs / _NODES).glob("*") if node.name.isdecimal()]
-    gpus = (_read_node(node) for node in sorted(nodes, key=lambda node: int(node.name)))
-    return [gpu for gpu in gpus if gpu]
+    return [gpu for gpu in map(_read_node, _nodes(sysfs)) if gpu]
 
 
-def machine_cards(sysfs: Path = Path("/sys")) -> list[Card]:
-    cards = []
+def withheld_nodes(sysfs: Path) -> list[int]:
+    """List the nodes of the GPUs that this container or job was not given."""
+    return [int(node.name) for node in _nodes(sysfs) if not _read(node / "properties")]
+
+
+def pci_gpus(sysfs: Path) -> list[PciGpu]:
+    found = []
     for device in sorted((sysfs / "bus/pci/devices").glob("*")):
         if _read(device / "vendor") == _AMD and _read(device / "class").startswith(_GPU_CLASSES):
             driver = device / "driver"
-            cards.append(Card(device.name, driver.readlink().name if driver.is_symlink() else None))
-    return cards
+            name = driver.readlink().name if driver.is_symlink() else None
+            found.append(PciGpu(device.name, name))
+    return found
+
+
+def _nodes(sysfs: Path) -> list[Path]:
+    nodes = (node for node in (sysfs / _NODES).glob("*") if node.name.isdecimal())
+    return sorted(nodes, key=lambda node: int(node.name))
 
 
 def _read_node(node: Path) -> Gpu | None:
@@ -66,6 +77,7 @@ def _read_node(node: Path) -> Gpu | None:
         compute_units=values.get("simd_count", 0) // (values.get("simd_per_cu") or 1),
         address=f"{values.get('domain', 0):04x}:{bus:02x}:{slot >> 3:02x}.{slot & 7}",
         render_minor=values.get("drm_render_minor") or None,
+        unique_id=values.get("unique_id", 0),
     )
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rocforge.catalog.targets import GpuTarget
-from rocforge.system.gpus import Card, Gpu, machine_cards, machine_gpus
+from rocforge.system.gpus import Gpu, PciGpu, machine_gpus, pci_gpus
 from support.sysfs import NODES, add_card, add_node, make_sysfs
 
 
@@ -17,7 +17,7 @@ def test_the_kernels_number_becomes_a_target(tmp_path, version, name):
 
 def test_a_machine_without_the_driver_has_no_gpus(tmp_path):
     assert machine_gpus(tmp_path) == []
-    assert machine_cards(tmp_path) == []
+    assert pci_gpus(tmp_path) == []
 
 
 def test_nodes_are_in_numeric_order(tmp_path):
@@ -41,4 +41,4 @@ def test_cards_are_amds_gpus_with_or_without_a_driver(tmp_path):
     add_card(tmp_path, "0000:01:00.1", "snd_hda_intel", pci_class="0x040300")
     add_card(tmp_path, "0000:02:00.0", "nouveau", vendor="0x10de")
     add_card(tmp_path, "0000:03:00.0", "vfio-pci", pci_class="0x120000")
-    assert machine_cards(tmp_path) == [Card("0000:01:00.0", None), Card("0000:03:00.0", "vfio-pci")]
+    assert pci_gpus(tmp_path) == [PciGpu("0000:01:00.0", None), PciGpu("0000:03:00.0", "vfio-pci")]

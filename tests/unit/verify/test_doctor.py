@@ -1,17 +1,20 @@
+import grp
 import json
 import os
-import shlex
+from pathlib import Path
 
 import pytest
 
+from rocforge.catalog.cards import CARDS
+from rocforge.catalog.loading import builtin_catalog
 from rocforge.catalog.targets import PROCESSORS, GpuTarget
-from rocforge.system.gpus import Gpu
 from rocforge.verify.doctor import diagnose
+from rocforge.verify.doctor.advice import KnownReleases
 from rocforge.verify.doctor.machine import Machine
-from rocforge.verify.doctor.overrides import stand_in
+from rocforge.verify.doctor.overrides import substitute
 from support.elf import make_library
 from support.stacks import install, make_tensile, summary, write
-from support.sysfs import add_card, make_sysfs
+from support.sysfs import NODES, add_card, make_sysfs, withhold
 
 COMMAND = "conda install -c ours -c conda-forge pytorch-rocm"
 
@@ -22,7 +25,11 @@ def doctor(tmp_path):
         sysfs = tmp_path / "sys"
         if not sysfs.exists():
             make_sysfs(sysfs, *versions, compute_units=compute_units)
-        return diagnose(Machine(sysfs, glibc, environment), "ours", prefix)
+        return diagnose(
+            Machine(sysfs, glibc, environment),
+            KnownReleases(builtin_catalog(), glibc, "ours"),
+            prefix,
+        )
 
     return run
 
@@ -40,8 +47,8 @@ def test_the_install_command_selects_the_gpu(doctor):
     diagnosis = doctor(110000, 110000)
     assert (diagnosis.install, diagnosis.install_for_all) == (f"{COMMAND} rocm-gfx1100", None)
     assert diagnosis.findings == ()
-    assert "6.4" in diagnosis.verdicts[0].choice.versions
-    assert "5.3" not in diagnosis.verdicts[0].choice.versions
+    assert "6.4" in diagnosis.verdicts[0].choice.releases
+    assert "5.3" not in diagnosis.verdicts[0].choice.releases
 
 
 def test_a_card_wins_over_a_newer_processors_own_gpu(doctor):
@@ -50,7 +57,7 @@ def test_a_card_wins_over_a_newer_processors_own_gpu(doctor):
     assert diagnosis.install_for_all == f"CONDA_OVERRIDE_AMDGPU_ARCH= {COMMAND}"
 
 
-def test_a_gpu_that_no_release_serves_gets_its_stand_ins_packages(doctor):
+def test_a_gpu_that_no_release_serves_gets_its_substitutes_packages(doctor):
     diagnosis = doctor(100301)
     assert diagnosis.install == f"{COMMAND} rocm-gfx1030"
     assert diagnosis.verdicts[0].override == "HSA_OVERRIDE_GFX_VERSION=10.3.0"
@@ -89,9 +96,8 @@ def test_no_override_is_advised_across_instruction_sets(doctor, stack, version, 
     assert (diagnosis.verdicts[0].override, diagnosis.passed) == (None, False)
 
 
-def test_every_stand_in_is_of_the_same_family():
-    gpus = [Gpu(GpuTarget(name), 1, 1, "", None) for name in PROCESSORS]
-    pairs = [(gpu.target, stand_in(gpu)) for gpu in gpus if stand_in(gpu)]
+def test_every_substitute_is_of_the_same_family():
+    pairs = [(gpu, substitute(gpu)) for gpu in map(GpuTarget, PROCESSORS) if substitute(gpu)]
     assert pairs
     assert all(real.version[:2] == other.version[:2] for real, other in pairs)
 
@@ -109,6 +115,8 @@ def test_the_layer_at_fault_is_named(doctor, stack):
     diagnosis = doctor(90010, 110000, prefix=prefix)
     assert [item.at_fault for item in diagnosis.verdicts] == [("lib/rocblas/library",), ()]
     (finding,) = diagnosis.findings
+    assert "make another environment with rocm-gfx90a" in finding.message
+    (finding,) = doctor(prefix=prefix, ROCR_VISIBLE_DEVICES="0").findings
     assert "not served by lib/rocblas/library. Install rocm-gfx90a" in finding.message
 
 
@@ -123,9 +131,7 @@ def test_the_audits_other_faults_are_passed_on(doctor, stack):
     assert summary(doctor(90010, prefix=prefix)) == [("error", "executable-stack", "lib/liba.so")]
 
 
-@pytest.mark.parametrize(
-    ("glibc", "severities"), [((2, 43), []), ((2, 35), ["warning"]), ((2, 12), ["error"])]
-)
+@pytest.mark.parametrize(("glibc", "severities"), [((2, 28), []), ((2, 12), ["error"])])
 def test_glibc_is_compared_with_the_releases(doctor, glibc, severities):
     assert [finding.severity for finding in doctor(90010, glibc=glibc).findings] == severities
 
@@ -151,36 +157,177 @@ def test_a_card_that_cannot_compute_says_why(tmp_path, doctor, driver, advice):
     )
 
 
-def test_the_devices_must_exist_and_be_open_to_the_user(tmp_path, doctor, monkeypatch):
-    kfd, render = write(tmp_path / "dev/kfd"), tmp_path / "dev/dri/renderD128"
+def test_the_devices_must_exist(tmp_path, doctor):
+    render = tmp_path / "dev/dri/renderD128"
+    write(tmp_path / "dev/kfd")
     assert summary(doctor(90010)) == [("error", "permissions", str(render))]
     write(render)
     assert doctor().findings == ()
-    kfd.chmod(0o660)
-    if os.getegid() == 0:
-        os.chown(kfd, -1, 1)
-    # root may open anything, so the kernel's refusal is stood in for.
+
+
+@pytest.mark.parametrize(
+    ("group", "mode", "mark", "user", "advice"),
+    [
+        (110, 0o660, None, "ada", "usermod -aG render"),
+        (110, 0o660, None, "member", "Log in again"),
+        (110, 0o660, ".dockerenv", "ada", "--group-add 110"),
+        (111, 0o660, None, "ada", "--group-add 111"),
+        (65534, 0o660, "run/.containerenv", "root", "--group-add keep-groups"),
+        (110, 0o600, None, "ada", "udev"),
+    ],
+)
+def test_a_closed_device_says_how_to_open_it(
+    tmp_path, doctor, monkeypatch, group, mode, mark, user, advice
+):
+    kfd = write(tmp_path / "dev/kfd")
+    write(tmp_path / "dev/dri/renderD128")
+    if mark:
+        write(tmp_path / mark)
+    # Only root can give a file away, and root may open anything, so both are stood in for.
+    status, real_stat = os.stat_result((mode, 0, 0, 1, 0, group, 0, 0, 0, 0)), Path.stat
+    groups = {110: grp.struct_group(("render", "x", 110, ["member"]))}
+    monkeypatch.setattr(Path, "stat", lambda p, **k: status if p == kfd else real_stat(p, **k))
     monkeypatch.setattr(os, "access", lambda path, mode: path != kfd)
+    monkeypatch.setattr(grp, "getgrgid", groups.__getitem__)
+    (finding,) = doctor(90010, USER=user).findings
+    assert (finding.file, advice in finding.message) == (str(kfd), True)
+
+
+def test_an_integrated_gpu_is_hidden_and_gets_no_selector(doctor, stack):
+    before = doctor(100306, 110000, compute_units=[2, 96])
+    assert (before.install, before.install_for_all) == (f"{COMMAND} rocm-gfx1100", None)
+    prefix = stack("gfx1100")
+    for diagnosis in (before, doctor(prefix=prefix)):
+        (finding,) = diagnosis.findings
+        assert finding.message.endswith("set ROCR_VISIBLE_DEVICES=1.")
+        assert "rocm-gfx" not in finding.message
+    assert doctor(prefix=prefix, ROCR_VISIBLE_DEVICES="1").findings == ()
+    assert doctor(prefix=prefix, HIP_VISIBLE_DEVICES="1").findings == ()
+    (finding,) = doctor(HIP_VISIBLE_DEVICES="1,0").findings
+    assert finding.message.endswith("DEVICES=1, and unset HIP_VISIBLE_DEVICES.")
+
+
+def test_the_install_command_is_for_a_visible_gpu(doctor):
+    diagnosis = doctor(110000, 90010, compute_units=[96, 104], ROCR_VISIBLE_DEVICES="0")
+    assert (diagnosis.install, diagnosis.install_for_all) == (f"{COMMAND} rocm-gfx1100", None)
+
+
+@pytest.mark.parametrize("hidden_by", ["a job", "a container"])
+def test_gpus_are_numbered_among_those_that_rocr_can_open(tmp_path, doctor, stack, hidden_by):
+    sysfs = make_sysfs(tmp_path / "sys", 90010, 120000, 100302)
+    if hidden_by == "a job":
+        withhold(sysfs, 1)
+    else:
+        for name in ("kfd", "dri/renderD129", "dri/renderD130"):
+            write(tmp_path / "dev" / name)
+    prefix = stack("gfx1200", "gfx1030")
+    last = doctor(prefix=prefix).verdicts[-1]
+    assert (last.device.number, last.override) == (1, "HSA_OVERRIDE_GFX_VERSION_2=10.3.0")
+    assert doctor(prefix=prefix, HSA_OVERRIDE_GFX_VERSION_2="10.3.0").findings == ()
+    unread = doctor(prefix=prefix, HSA_OVERRIDE_GFX_VERSION_3="10.3.0")
+    assert ("warning", "override", "HSA_OVERRIDE_GFX_VERSION_3") in summary(unread)
+
+
+def test_a_job_that_was_given_no_gpu_is_told_so(tmp_path, doctor):
+    withhold(make_sysfs(tmp_path / "sys", 90010), 1)
     (finding,) = doctor().findings
-    assert finding.file == str(kfd)
-    assert "usermod -aG" in finding.message or "--group-add" in finding.message
+    assert (finding.severity, "--gpus=1" in finding.message) == ("error", True)
+
+
+# HIP 6.4 and 7.2 gave these answers on three dry-run GPUs.
+@pytest.mark.parametrize(
+    ("value", "with_rocr", "with_hip"),
+    [
+        ("", [], []),
+        ("5", [], []),
+        ("-1", [], []),
+        ("all", [], []),
+        ("0;1", [], []),
+        ("2,0", [0, 2], [0, 2]),
+        ("1,", [1], [1]),
+        ("0,0,1", [0], [0, 1]),
+        ("1, 2", [1, 2], [1]),
+        ("01", [1], []),
+        ("0,5,1", [0], [0]),
+        ("GPU-ab02", [1], [1]),
+        ("gpu-ab02", [1], []),
+        ("GPU-ab", [], [0]),
+    ],
+)
+def test_lists_of_gpus_are_read_as_the_runtime_reads_them(
+    tmp_path, doctor, value, with_rocr, with_hip
+):
+    sysfs = make_sysfs(tmp_path / "sys", 90010, 90010, 90010)
+    for node in (1, 2, 3):
+        with (sysfs / NODES / f"{node}/properties").open("a") as properties:
+            print("unique_id", 0xAB00 + node << 48, file=properties)
+    for runtime, expected in (("ROCR", with_rocr), ("HIP", with_hip), ("CUDA", with_hip)):
+        diagnosis = doctor(**{(name := f"{runtime}_VISIBLE_DEVICES"): value})
+        assert [v.device.number for v in diagnosis.verdicts if not v.device.hidden_by] == expected
+        assert (("error", "visibility", name) in summary(diagnosis)) == (not expected)
+
+
+def test_hips_list_counts_among_the_gpus_that_rocr_leaves(doctor):
+    (finding,) = doctor(90010, 90010, ROCR_VISIBLE_DEVICES="1", HIP_VISIBLE_DEVICES="1").findings
+    assert "hides every GPU. It can name only GPU 0, since" in finding.message
+    assert not doctor(ROCR_VISIBLE_DEVICES="1", HIP_VISIBLE_DEVICES="0,0").passed
+
+
+def test_a_malformed_override_stops_rocr_even_on_a_hidden_gpu(doctor):
+    diagnosis = doctor(90010, 90010, ROCR_VISIBLE_DEVICES="0", HSA_OVERRIDE_GFX_VERSION_2="x")
+    assert summary(diagnosis) == [("error", "override", "0000:02:00.0")]
+
+
+@pytest.mark.parametrize(("hip", "passed"), [("5.6", True), ("6.1", False), ("6.4", True)])
+def test_some_hips_cannot_load_from_a_path_with_a_space(tmp_path, doctor, hip, passed):
+    prefix = tmp_path / "my env"
+    make_library(prefix / "lib/libtorch_hip.so", targets=["gfx90a"])
+    make_library(prefix / "lib/libamdhip64.so", version_script=f"hip_{hip} {{ answer; }};")
+    (tmp_path / "link").symlink_to(install(prefix))
+    expected = [] if passed else [("error", "prefix", str(prefix))]
+    assert summary(doctor(90010, prefix=tmp_path / "link")) == expected
+
+
+def test_variables_that_ask_for_other_kernels_are_named(tmp_path, doctor, stack):
+    prefix, name = stack("gfx90a:xnack-"), "ROCBLAS_TENSILE_LIBPATH"
+    (finding,) = doctor(90010, prefix=prefix, HSA_XNACK="1").findings
+    assert (finding.severity, "HSA_XNACK=1" in finding.message) == ("error", True)
+    for folder, severity in ((tmp_path / "absent", "error"), (tmp_path, "warning")):
+        assert summary(doctor(prefix=prefix, **{name: str(folder)})) == [(severity, "prefix", name)]
 
 
 @pytest.fixture
 def plain_shell(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("HSA_", "ROCR_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("HSA_", "ROCR_", "HIP_", "CUDA_"))
+    ]:
         monkeypatch.delenv(name)
 
 
-def test_the_command_prints_something_to_paste(tmp_path, cli, plain_shell):
-    sysfs = make_sysfs(tmp_path / "sys", 90010)
-    code, out, _ = cli("doctor", "--sysfs", sysfs, "--channel", "/my channel; rm")
-    (line,) = [line for line in out.splitlines() if "conda install" in line]
-    assert shlex.split(line)[3:] == [
-        "/my channel; rm",
-        *["-c", "conda-forge", "pytorch-rocm", "rocm-gfx90a"],
-    ]
+def test_the_command_names_the_cards_and_prints_something_to_paste(tmp_path, cli, plain_shell):
+    code, out, _ = cli("doctor", "--sysfs", make_sysfs(tmp_path / "sys", 90010))
     assert (code, out.splitlines()[1].split()[:2]) == (0, ["0", "gfx90a"])
+    assert "\ngfx90a: Instinct MI250X, Instinct MI250, Instinct MI210\n" in out
+    assert "\n  conda install -c CHANNEL -c conda-forge pytorch-rocm rocm-gfx90a\n" in out
+
+
+def test_a_card_can_be_named_on_a_machine_that_has_none(tmp_path, cli):
+    for card in {card.target: card for card in CARDS}.values():
+        _, out, _ = cli("doctor", "--sysfs", tmp_path, "--arch", card.name, "--json")
+        (gpu,) = json.loads(out)["gpus"]
+        assert (gpu["target"], card.name in gpu["cards"]) == (str(card.target), True)
+    code, out, _ = cli("doctor", "--sysfs", tmp_path, "--arch", "rx 6700 xt")
+    assert (code, "rocm-gfx1030 and set HSA_OVERRIDE_GFX_VERSION=10.3.0." in out) == (0, True)
+    assert cli("doctor", "--sysfs", tmp_path, "--arch", "MI100, MI210")[0] == 2
+
+
+def test_wsl_is_told_from_a_machine_with_no_gpu(tmp_path, cli):
+    write(tmp_path / "dev/dxg")
+    (sysfs := tmp_path / "sys").mkdir()
+    code, out, _ = cli("doctor", "--sysfs", sysfs)
+    assert (code, "This is WSL" in out, "No AMD GPU" in out) == (1, True, False)
+    code, out, _ = cli("doctor", "--sysfs", sysfs, "--arch", "RX 7900 XTX")
+    assert (code, "This is WSL" in out, "pytorch-rocm rocm-gfx1100" in out) == (0, True, True)
 
 
 def test_json_has_each_gpus_verdict(tmp_path, cli, stack, plain_shell):

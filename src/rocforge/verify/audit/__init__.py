@@ -30,6 +30,7 @@ from rocforge.verify.audit.evidence import Evidence, Fault, error
 from rocforge.verify.audit.layers import Layer, find_layers, served_by, with_alternatives
 from rocforge.verify.audit.loader import trace
 from rocforge.verify.audit.metadata import Version
+from rocforge.verify.audit.runtimes import Runtime, find_runtimes
 from rocforge.verify.report import Finding
 
 # The worst first: findings are shown in this order.
@@ -62,6 +63,8 @@ class Audit:
     """The oldest glibc that can load every binary."""
     skipped: tuple[str, ...]
     """What was not checked, and why."""
+    runtimes: tuple[Runtime, ...]
+    """Those that are not in an archive."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -103,6 +106,7 @@ class _Auditor:
     builds: list[tuple[str | None, list[Layer]]] = field(default_factory=list)
     """The layers of each thing audited, with its package's name if it was found in a folder."""
     glibc_needs: list[Version] = field(default_factory=list)
+    runtimes: list[Runtime] = field(default_factory=list)
 
     def add(self, path: Path, shown_as: Path, *, is_in_folder: bool = False) -> None:
         """Audit one path. Its files are named from `shown_as`."""
@@ -117,6 +121,8 @@ class _Auditor:
             named = [replace(layer, path=shown_as / audited.name(layer.path)) for layer in layers]
             self.builds.append((audited.declared.name if is_in_folder else None, named))
             self.glibc_needs += filter(None, map(glibc.needed_by, contents.binaries))
+            if not path.name.endswith(SUFFIXES):
+                self.runtimes += find_runtimes(evidence)
             archives = {archive: shown_as / audited.name(archive) for archive in contents.archives}
             if audited.kind is Kind.FOLDER and contents.is_empty:
                 message = "It holds no library, GPU code, conda package or wheel. Check the path."
@@ -139,6 +145,7 @@ class _Auditor:
             causes=group_by_cause(self.faults, order=list(CHECKS)),
             glibc=max(self.glibc_needs, default=None),
             skipped=self.effort.skipped,
+            runtimes=tuple(self.runtimes),
         )
 
     def _note(self, check: str, faults: Iterable[Fault]) -> None:

@@ -11,15 +11,15 @@ from rocforge.elf import compression
 from rocforge.elf.bundles import FATBIN
 from rocforge.elf.image import Image
 from rocforge.elf.kernel_data import target_of
-from rocforge.elf.linkage import highest_version
 from rocforge.elf.offload import Bundle, Entry, in_stored_order, read_bundle, starts_bundle
 from rocforge.elf.pointers import pointers, record_places
 from rocforge.elf.span import Span, open_span
 from rocforge.errors import InputError
-from rocforge.verify.audit.contents import Binary, find_text, reason
+from rocforge.verify.audit.contents import find_text, reason
 from rocforge.verify.audit.evidence import Evidence, Fault, error
 from rocforge.verify.audit.formats import code_objects
 from rocforge.verify.audit.formats.code_objects import CodeObject, read_code_object
+from rocforge.verify.audit.runtimes import Runtime, find_runtimes
 
 # The first HIP that can read compressed bundles or version 6 code objects.
 _MODERN_HIP = (6, 2)
@@ -36,7 +36,7 @@ class _Demands:
 
 
 def check(evidence: Evidence) -> Iterator[Fault]:
-    runtimes = [_Runtime(binary) for binary in evidence.libraries("amdhip64")]
+    runtimes = [_Hip(found) for found in find_runtimes(evidence) if found.family == "amdhip64"]
     for path in (*evidence.contents.bundles, *evidence.contents.code_files):
         reader = _Reader(evidence)
         try:
@@ -52,19 +52,17 @@ def check(evidence: Evidence) -> Iterator[Fault]:
         if len(runtimes) == 1 and (lack := runtimes[0].lacks(reader.demands, evidence.gpus)):
             yield error(
                 path,
-                f"It has {lack}, which {evidence.audited.name(runtimes[0].binary.path)} is too old "
+                f"It has {lack}, which {evidence.audited.name(runtimes[0].path)} is too old "
                 'to load. Kernels fail with "invalid device function" or "no kernel image". '
                 "Build it with that ROCm's compiler, or install a newer HIP.",
                 "too new",
             )
 
 
-class _Runtime:
-    def __init__(self, binary: Binary) -> None:
-        self.binary = binary
-        # HIP's newest symbol version is that of its own release, or of the one before.
-        version = highest_version(binary.elf.version_definitions, "hip")
-        self._is_old = version is not None and version < _MODERN_HIP
+class _Hip:
+    def __init__(self, runtime: Runtime) -> None:
+        self.path = runtime.path
+        self._is_old = () < runtime.hip_version < _MODERN_HIP
         self._families: dict[str, bool] = {}
 
     def lacks(self, demands: _Demands, gpus: tuple[GpuTarget, ...]) -> str | None:
@@ -83,7 +81,7 @@ class _Runtime:
     def _knows(self, family: str) -> bool:
         """A HIP that can choose generic code has the family's name in a table."""
         if family not in self._families:
-            self._families[family] = bool(find_text(self.binary.path, family.encode()))
+            self._families[family] = bool(find_text(self.path, family.encode()))
         return self._families[family]
 
 

@@ -1,10 +1,30 @@
 """A process can hold only one copy of each part of the ROCm runtime."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
+from rocforge.elf.linkage import highest_version
 from rocforge.verify.audit.audit_target import Kind
 from rocforge.verify.audit.contents import Binary
 from rocforge.verify.audit.evidence import RUNTIMES, Evidence, Fault, error, warning
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A library of the ROCm runtime that the audit met."""
+
+    path: Path
+    family: str
+    hip_version: tuple[int, ...]
+    """For HIP, its newest symbol version: that of its own release, or of the one before."""
+
+
+def find_runtimes(evidence: Evidence) -> Iterator[Runtime]:
+    for family in (*RUNTIMES, "hsakmt"):
+        for binary in evidence.libraries(family):
+            version = highest_version(binary.elf.version_definitions, "hip")
+            yield Runtime(binary.path, family, version or ())
 
 
 def check(evidence: Evidence) -> Iterator[Fault]:
