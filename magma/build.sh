@@ -78,3 +78,5 @@ cmp before after || fail "patchelf changed the GPU code in $library."
 if [[ -n ${KEEP_TARGETS:-} ]]; then
   repack prune "$library"
 fi
+
+repack lower

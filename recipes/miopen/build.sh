@@ -55,3 +55,5 @@ install -D -m 644 -t "$staged/share/doc/miopen" LICENSE*
 ROCM_PATH=$staged repack take "$RECIPE_DIR/repack.json"
 rocforge-python "$RECIPE_DIR/adapt.py"
 cp -R "$RECIPE_DIR/extra/." "$PREFIX"
+
+repack lower

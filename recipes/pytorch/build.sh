@@ -39,3 +39,5 @@ if [[ $PKG_NAME == pytorch ]]; then
 fi
 
 rocforge-python "$RECIPE_DIR/package.py" "$PKG_NAME" "$RECIPE_DIR/repack.json"
+
+repack lower

@@ -16,3 +16,5 @@ fi
 if [[ -d $RECIPE_DIR/extra ]]; then
   cp -R "$RECIPE_DIR/extra/." "$PREFIX"
 fi
+
+repack lower

@@ -55,12 +55,13 @@ class CondaBuild:
         ]
         mirror = Path(conda_forge.removeprefix("file://"))
         ccache = cache_folder("ccache", site.settings)
+        own = [tool_environment(recipe.tools, site.settings, site.progress)] if recipe.tools else []
         wrapped = site.rocm.sandbox.wrap(
             [str(word) for word in command],
-            env=self._environment(site, tools, ccache),
+            env=self._environment(site, tools, own, ccache),
             cwd=work,
             writable=[site.workspace.folder, site.workspace.downloads, ccache],
-            readable=[tools, *recipe.reads, *([mirror] if mirror.is_absolute() else [])],
+            readable=[tools, *own, *recipe.reads, *([mirror] if mirror.is_absolute() else [])],
         )
         log = _log(recipe, site)
         log.unlink(missing_ok=True)
@@ -69,7 +70,9 @@ class CondaBuild:
         finally:
             _forget_local_packages(site)
 
-    def _environment(self, site: BuildSite, tools: Path, ccache: Path) -> dict[str, str]:
+    def _environment(
+        self, site: BuildSite, tools: Path, own: Sequence[Path], ccache: Path
+    ) -> dict[str, str]:
         home, temporary = _work(site) / "home", _work(site) / "tmp"
         home.mkdir()
         temporary.mkdir()
@@ -82,9 +85,10 @@ class CondaBuild:
             "register_envs": False,
         }
         (home / ".condarc").write_text(json.dumps(condarc))
+        path = [site.rocm.environment["PATH"], _helpers(_work(site), tools)]
         return {
             **site.rocm.environment,
-            "PATH": f"{site.rocm.environment['PATH']}:{_helpers(_work(site), tools)}",
+            "PATH": ":".join(map(str, [*(prefix / "bin" for prefix in own), *path])),
             "HOME": str(home),
             "TMPDIR": str(temporary),
             "LC_ALL": "C.UTF-8",

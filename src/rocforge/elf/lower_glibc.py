@@ -5,7 +5,7 @@ glibc_symbols.toml says what happens to each newer symbol, and docs/glibc.md exp
 
 import functools
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -28,6 +28,7 @@ COMPAT_PACKAGE = "rocforge-glibc-compat"
 COMPAT_LIBRARY = "librocforge-glibc-compat.so.1"
 COMPAT_VERSION = "ROCFORGE_GLIBC_1"
 
+_MOST_SYMBOLS_SHOWN = 20
 _THREADS = "libpthread.so.0"
 _THREADS_IN_LIBC = (2, 34)
 # std::thread's constructor calls this. libstdc++ refuses to start a thread unless libpthread is
@@ -51,6 +52,8 @@ class Lowering:
     """The glibc that the file will need. It is above the one asked for if there are obstacles."""
     obstacles: Sequence[str]
     """The symbols that the table lacks, like `fromfp@GLIBC_2.43`."""
+    uses_compat: bool = False
+    """Whether the lowered file will link the compatibility library."""
 
 
 @dataclass(frozen=True)
@@ -77,21 +80,21 @@ class LowerGlibc:
             yield f"it still needs glibc {dotted(needed)}"
 
     def _relink(self, source: Image) -> Relink:
-        elf, floor = describe(source), plan_lowering(source, self.floor).floor
         if not _can_be_lowered(source):
             return Relink()
+        elf, plan = describe(source), plan_lowering(source, self.floor)
+        floor = plan.floor
         imports = imports_of(source).values()
         replaced = {old: new for old in imports if (new := _replacement(old, floor))}
         dropped = _versions_above(elf, floor)
         uses_threads = dropped or any(old.name.startswith(_STARTS_A_THREAD) for old in imports)
         lacks_threads = uses_threads and floor < _THREADS_IN_LIBC and _THREADS not in elf.needed
-        uses_compat = any(new.library == COMPAT_LIBRARY for new in replaced.values())
         searched = map(_normal, elf.runpath or elf.rpath)
         finds_compat = _normal(self.compat_folder) in searched
         return Relink(
             imports=replaced,
             libraries=(_THREADS,) if lacks_threads else (),
-            run_path=self.compat_folder if uses_compat and not finds_compat else None,
+            run_path=self.compat_folder if plan.uses_compat and not finds_compat else None,
             dropped_versions=dropped,
             unpacks_relocations=PACKED_RELOCATIONS in dropped and h.DT_RELR in source.tags,
         )
@@ -117,12 +120,26 @@ def plan_lowering(image: Image, floor: Version) -> Lowering:
     if image.section(".rela.dyn"):
         features.discard(PACKED_RELOCATIONS)
     obstacles |= {name: release_of(name) for name in features if name.startswith("GLIBC_ABI_")}
-    return Lowering(max([floor, *obstacles.values()]), sorted(obstacles))
+    reached = max([floor, *obstacles.values()])
+    replaced = filter(None, (_replacement(each, reached) for each in imports))
+    uses_compat = any(new.library == COMPAT_LIBRARY for new in replaced)
+    return Lowering(reached, sorted(obstacles), uses_compat)
 
 
 def lowering_of(path: Path, floor: Version) -> Lowering:
     with open_image(path) as image:
         return plan_lowering(image, floor)
+
+
+def obstacles_in(lowerings: Mapping[str, Lowering]) -> list[str]:
+    """Return a sentence for each file that stays above the floor, which names the symbols."""
+    sentences = []
+    for name, lowering in lowerings.items():
+        if shown := ", ".join(lowering.obstacles[:_MOST_SYMBOLS_SHOWN]):
+            if more := lowering.obstacles[_MOST_SYMBOLS_SHOWN:]:
+                shown += f" and {len(more)} more"
+            sentences.append(f"{name} needs glibc {dotted(lowering.floor)}, for {shown}.")
+    return sentences
 
 
 @functools.cache

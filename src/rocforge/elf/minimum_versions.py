@@ -1,8 +1,9 @@
 """The oldest glibc and GCC libraries that can load some binaries, as conda requirements."""
 
+import re
 from collections.abc import Iterable
 
-from rocforge.elf.glibc import Version, dotted, glibc_floor
+from rocforge.elf.glibc import OLDEST_GLIBC, Version, dotted, glibc_floor, parse_glibc
 from rocforge.elf.linkage import Elf, highest_version
 
 # The GCC release that introduced each symbol version. Older ones predate conda-forge's packages.
@@ -52,6 +53,12 @@ def with_minimum_versions(requirements: Iterable[str], measured: dict[str, str])
     """`requirements`, with what was measured in place of what was assumed."""
     others = {spec for spec in requirements if spec.split()[0] not in measured}
     return sorted(others | set(measured.values()))
+
+
+def required_glibc(requirements: Iterable[str]) -> Version:
+    """Return the oldest glibc that a package's requirements allow."""
+    matches = (re.match(r"__glibc >=(\d+\.\d+)", spec) for spec in requirements)
+    return max([OLDEST_GLIBC, *(parse_glibc(match[1]) for match in matches if match)])
 
 
 def _libstdcxx(names: set[str]) -> Version:

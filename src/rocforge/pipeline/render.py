@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from rocforge.products import product_named
 from rocforge.recipe.context import RecipeContext
+from rocforge.recipe.glibc_compat import compat_recipe
 from rocforge.recipe.mutexes import mutex_recipes
 from rocforge.recipe.recipe import Recipe
 from rocforge.recipe.spec import repackaged
@@ -15,7 +16,9 @@ from rocforge.system.cache import digest
 
 def render(graph: Graph, context: RecipeContext) -> list[Recipe]:
     own = [recipe for node in graph for recipe in recipes_of(node, context)]
-    return [*mutex_recipes(graph.platform), *own]
+    uses_compat = any(node.info.uses_glibc_compat for node in graph)
+    compat = [compat_recipe(is_standalone=not context.builder)] if uses_compat else []
+    return [*mutex_recipes(graph.platform), *compat, *own]
 
 
 def render_standalone(graph: Graph) -> list[Recipe]:

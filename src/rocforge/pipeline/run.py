@@ -14,6 +14,7 @@ from rocforge.channel.folder import add_to_folder
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.errors import InputError, MachineError
+from rocforge.pipeline import glibc_floor
 from rocforge.pipeline.render import render, render_standalone, with_inputs
 from rocforge.pipeline.reuse import Published
 from rocforge.pipeline.verification import prove
@@ -51,9 +52,12 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
     with housekeeping.in_use(settings):
         rocm = _provide(job, settings, progress)
         graph = with_sources(measure(with_inputs(job.graph), rocm, settings), settings, progress)
+        glibc_floor.check_supplied(graph, progress)
         recipes = render(graph, RecipeContext(job.builder.name, tool_requirements=()))
         packages = [job.output / SUBDIR / recipe.file_name for recipe in recipes]
         if _are_verified(packages, job.output):
+            for recipe, package in zip(recipes, packages, strict=True):
+                glibc_floor.check_compiled(recipe, package, settings, progress)
             progress.note("==> Everything is already built and tested")
             return packages
         for node in graph.products:
@@ -120,7 +124,9 @@ def _build_and_verify(job: Job, graph: Graph, recipes: Sequence[Recipe], site: B
             taken = job.published and job.published.download(recipe.file_name, folder)
             if taken:
                 progress.note("    taken from the channel")
-            add_to_folder(site.channel, [taken or _package(recipe, job.builder, site)])
+            package = taken or _package(recipe, job.builder, site)
+            glibc_floor.check_compiled(recipe, package, site.settings, progress)
+            add_to_folder(site.channel, [package])
 
     reports = prove(graph, recipes, site.channel, folder / "test", site.settings, progress)
     staged = [site.channel / SUBDIR / recipe.file_name for recipe in recipes]

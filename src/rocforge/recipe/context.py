@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocforge.catalog.model import CxxAbi, Profile, Source
+from rocforge.recipe.glibc_compat import COMPAT_SPEC
 from rocforge.recipe.provenance import provenance_of
 from rocforge.recipe.recipe import ARCHIVE_FORMAT, CONFIG, PROVENANCE, Recipe, folder_name
 from rocforge.recipe.spec import PackageSpec, data_files, our_requirements
@@ -54,9 +55,9 @@ class RecipeContext:
                 number=number,
                 source=source,
                 patches=list(patches),
-                environment=_environment(spec),
+                environment=_environment(spec) | self._glibc_variables(node),
                 tool_requirements=self.tool_requirements,
-                run=_default_run(spec) if spec.run is None else spec.run,
+                run=_run_requirements(spec),
                 features=_features(node),
                 tests=tests,
                 **spec.values,
@@ -86,6 +87,12 @@ class RecipeContext:
             costs=spec.costs,
         )
 
+    def _glibc_variables(self, node: Node) -> dict[str, str]:
+        """What `repack lower` reads. Only rocforge can correct a floor that was not reached."""
+        if not (floor := node.platform.glibc.version):
+            return {}
+        return {"GLIBC_FLOOR": floor} | ({"GLIBC_FLOOR_MAY_RISE": "1"} if self.builder else {})
+
     def _located(self, source: Source) -> Source:
         """The source as conda-build is told of it. Others fetch it from where it came from."""
         if not source.path or (not self.builder and (source.url or source.git)):
@@ -113,8 +120,11 @@ def _targets_to_keep(spec: PackageSpec) -> TargetSet | None:
     return spec.targets
 
 
-def _default_run(spec: PackageSpec) -> list[str]:
-    return [*spec.node.info.requirements, *our_requirements(spec.node, spec.targets)]
+def _run_requirements(spec: PackageSpec) -> list[str]:
+    info = spec.node.info
+    default = [*info.requirements, *our_requirements(spec.node, spec.targets)]
+    compat = [COMPAT_SPEC] if info.uses_glibc_compat else []
+    return [*(default if spec.run is None else spec.run), *compat]
 
 
 def _default_tests(node: Node) -> list[str]:

@@ -30,7 +30,7 @@ class Recipe:
     stored_meta: bytes | None = None
     """The meta.yaml to keep in the package, which names no path of this machine."""
     node: Node | None = None
-    """None for a metapackage."""
+    """None for a metapackage, and for a package that serves every release."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     targets: TargetSet | None = None
     """The set that the package belongs to; None if it belongs to all."""
@@ -39,6 +39,8 @@ class Recipe:
     """The package installs only where the client sees this GPU."""
     tests: Sequence[str] = ()
     """The commands of the recipe's `test` section."""
+    tools: Sequence[str] = ()
+    """A locked environment from conda-forge, which the builder puts on the build script's PATH."""
     reads: Sequence[Path] = ()
     """Files and folders of this machine that the recipe names."""
     costs: Mapping[str, float] = field(default_factory=dict)

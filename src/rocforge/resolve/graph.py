@@ -20,7 +20,7 @@ from rocforge.catalog.model import (
 )
 from rocforge.catalog.rules import Options, Rule
 from rocforge.catalog.version import RocmVersion
-from rocforge.resolve.request import GlibcFloor, TargetSet
+from rocforge.resolve.request import DEFAULT_GLIBC, GlibcFloor, TargetSet
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Platform:
     def expected_glibc(self) -> str:
         """The glibc that the packages will need. A floor is never raised."""
         return min(self.glibc.version or self.supplier_glibc, self.supplier_glibc, key=Version)
+
+    def may_use_glibc_compat(self, linked_against: str) -> bool:
+        """Whether lowering a file from that glibc may bind it to the compatibility library."""
+        floor = Version(self.glibc.version or linked_against)
+        return Version(DEFAULT_GLIBC) <= floor < Version(linked_against)
 
     @property
     def target_sets(self) -> list[TargetSet]:
@@ -68,6 +73,10 @@ class ComponentInfo:
     """The names of the rules that it was built by."""
     supplied: Mapping[str, Any] = field(default_factory=dict)
     """The supplier's packages or files, with their hashes."""
+    uses_glibc_compat: bool = False
+    """Whether its files link the compatibility library once their glibc floor is lowered."""
+    glibc_obstacles: tuple[str, ...] = ()
+    """A sentence for each file that cannot be lowered to the floor."""
 
 
 @dataclass(frozen=True, eq=False)

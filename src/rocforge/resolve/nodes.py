@@ -104,12 +104,15 @@ class NodeMaker:
         ]
         assumed = ComponentInfo(
             requirements=tuple(
-                sorted({*from_conda.values(), f"__glibc >={platform.supplier_glibc}"})
+                sorted({*from_conda.values(), f"__glibc >={platform.expected_glibc}"})
             ),
             external=(*from_conda, *(so for other in others for so in other.soname_patterns)),
             private=options["private"],
             gpu_code=component.gpu_code,
             rules=tuple(rule.name for rule in rules),
+            uses_glibc_compat=platform.may_use_glibc_compat(
+                platform.system.glibc if source else platform.supplier_glibc
+            ),
         )
         return Node(component, platform, version, options, rules, assumed, deps, source=source)
 

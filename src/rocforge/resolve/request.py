@@ -11,13 +11,15 @@ from rocforge.catalog.version import RocmVersion
 TargetSet = tuple[GpuTarget, ...]
 
 DEFAULT_TARGET = GpuTarget("gfx90a")
+DEFAULT_GLIBC = "2.28"
+"""The default floor, which is also the oldest glibc that the compatibility library runs on."""
 
 
 @dataclass(frozen=True)
 class GlibcFloor:
     """The oldest glibc that the packages should run on."""
 
-    version: str | None = "2.28"
+    version: str | None = DEFAULT_GLIBC
     """None keeps what the supplier's libraries need."""
     is_required: bool = False
     """Whether a package that cannot reach it is an error, rather than a warning."""

@@ -9,6 +9,9 @@ from typing import Any
 
 from rocforge.catalog.rules import Options, apply_rules
 from rocforge.elf.bundles import read_bundles, serves
+from rocforge.elf.dependencies import Library
+from rocforge.elf.glibc import dotted, glibc_needed_by, parse_glibc
+from rocforge.elf.lower_glibc import Lowering, lowering_of, obstacles_in
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
 from rocforge.elf.repack.selection import Selection, select
 from rocforge.elf.repack.spec import RepackSpec
@@ -122,7 +125,7 @@ class _Survey:
         }
 
     def _info(self, node: Node, selection: Selection, policy: Options) -> ComponentInfo:
-        shipped = [*selection.libraries.values(), *selection.private.values()]
+        shipped = {**selection.libraries, **selection.private}
         bundles = {name: read_bundles(each.path) for name, each in selection.libraries.items()}
         self.unserved += [
             f"{soname} from {node.platform.supplier} has no code for {gpu}."
@@ -131,7 +134,11 @@ class _Survey:
             if found and not any(serves(bundle.targets, gpu) for bundle in found)
         ]
         requirements = _matching(policy["from_conda"], selection.external).values()
-        minimums = minimum_versions(library.elf for library in shipped)
+        minimums = minimum_versions(library.elf for library in shipped.values())
+        floor = node.platform.glibc.version
+        lowerings = {name: _lowering(library, floor) for name, library in shipped.items()}
+        if lowerings:
+            minimums["__glibc"] = f"__glibc >={dotted(max(x.floor for x in lowerings.values()))}"
         return ComponentInfo(
             requirements=tuple(with_minimum_versions(requirements, minimums)),
             external=tuple(sorted(selection.external)),
@@ -139,6 +146,8 @@ class _Survey:
             gpu_code=any(bundles.values()) or bool(selection.data),
             rules=self._rules_used(node, {*selection.external, *selection.private}),
             supplied=self._supplied(selection),
+            uses_glibc_compat=any(lowering.uses_compat for lowering in lowerings.values()),
+            glibc_obstacles=tuple(obstacles_in(lowerings)),
         )
 
     def _rules_used(self, node: Node, linked: set[str]) -> tuple[str, ...]:
@@ -173,6 +182,12 @@ class _Survey:
         owners = filter(None, (rocm.root.owner(rocm.tree.inside(path)) for path in paths))
         packages = {p.name: {"version": p.version, "sha256": p.sha256} for p in owners}
         return {"packages": dict(sorted(packages.items()))}
+
+
+def _lowering(library: Library, floor: str | None) -> Lowering:
+    """Find out what the library will need in its package. A floor is never raised."""
+    needed = glibc_needed_by([library.elf])
+    return lowering_of(library.path, min(parse_glibc(floor), needed) if floor else needed)
 
 
 def _library_sources(options: Options) -> dict[str, str]:

@@ -1,4 +1,8 @@
-"""What build scripts run: `take ORDER` repackages a component, `prune FILE...` prunes in place.
+"""What build scripts run.
+
+    take SPEC       repackages a component
+    prune FILE...   prunes in place
+    lower           lowers every new file in the prefix to the glibc in GLIBC_FLOOR, if that is set
 
 As in any conda build script, the rest comes from the environment: PREFIX, SRC_DIR, PKG_NAME,
 ROCM_PATH, and KEEP_TARGETS, which lists the GPUs whose code to keep (all, if it is empty).
@@ -7,15 +11,18 @@ ROCM_PATH, and KEEP_TARGETS, which lists the GPUs whose code to keep (all, if it
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget, parse_targets
 from rocforge.elf.bundles import read_bundles
+from rocforge.elf.glibc import parse_glibc
 from rocforge.elf.prune import prune_library
 from rocforge.elf.repack.assemble import assemble, copy_licences
+from rocforge.elf.repack.lower import lower_prefix
 from rocforge.elf.repack.selection import Tree, select
 from rocforge.elf.repack.spec import RepackSpec
-from rocforge.errors import MachineError, RocforgeError
+from rocforge.errors import BuildError, MachineError, RocforgeError
 
 
 def take(order_file: str) -> None:
@@ -35,13 +42,26 @@ def prune(*files: str) -> None:
             prune_library(path, path, gpus)
 
 
+def lower() -> None:
+    """Fail if the recipe's floor would be untrue, unless the caller will measure and correct it."""
+    if not (floor := os.environ.get("GLIBC_FLOOR")):
+        return
+    obstacles = lower_prefix(Path(os.environ["PREFIX"]), parse_glibc(floor))
+    if obstacles and not os.environ.get("GLIBC_FLOOR_MAY_RISE"):
+        raise BuildError(
+            "\n  ".join([f"The package cannot be lowered to glibc {floor}:", *obstacles]),
+            "Render the recipe again with a higher --glibc.",
+        )
+
+
 def _kept_targets() -> tuple[GpuTarget, ...] | None:
     targets = os.environ.get("KEEP_TARGETS")
     return parse_targets(targets) if targets else None
 
 
 if __name__ == "__main__":
+    commands: dict[str, Callable[..., None]] = {"take": take, "prune": prune, "lower": lower}
     try:
-        (take if sys.argv[1] == "take" else prune)(*sys.argv[2:])
+        commands[sys.argv[1]](*sys.argv[2:])
     except RocforgeError as error:
         sys.exit(f"error: {error}")

@@ -2,30 +2,35 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rocforge.elf.glibc import Version
 from rocforge.elf.linkage import is_elf, read_elf
-from rocforge.elf.lower_glibc import LowerGlibc, Lowering, lowering_of
+from rocforge.elf.lower_glibc import LowerGlibc, lowering_of, obstacles_in
 from rocforge.elf.rewrite import rewrite
 
 
-def lower_prefix(prefix: Path, floor: Version) -> dict[str, Lowering]:
-    """Return the files that stay above `floor`, by their names in the prefix."""
-    held_up = {}
-    for path in _new_binaries(prefix):
+def lower_prefix(prefix: Path, floor: Version) -> list[str]:
+    """Lower each new file as far as it goes, and describe those that stay above `floor`."""
+    binaries = list(host_binaries(_new_files(prefix)))
+    for path in binaries:
         to_lib = os.path.relpath(prefix / "lib", path.parent)
         rewrite(path, [LowerGlibc(floor, f"$ORIGIN/{to_lib}".removesuffix("/."))])
-        if (lowering := lowering_of(path, floor)).obstacles:
-            held_up[str(path.relative_to(prefix))] = lowering
-    return held_up
+    return obstacles_in({path.name: lowering_of(path, floor) for path in binaries})
 
 
-def _new_binaries(prefix: Path) -> Iterator[Path]:
-    """Yield the dynamically linked files that belong to none of the host environment's packages."""
+def host_binaries(paths: Iterable[Path]) -> Iterator[Path]:
+    """Yield the libraries and programs that are linked dynamically, and no GPU's code objects."""
+    for path in sorted(paths):
+        if not path.is_symlink() and is_elf(path):
+            elf = read_elf(path)
+            if elf.needed and elf.machine == "x86_64":
+                yield path
+
+
+def _new_files(prefix: Path) -> set[Path]:
+    """Return the paths that belong to none of the host environment's packages."""
     records = (json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json"))
     installed = {prefix / name for record in records for name in record.get("files", ())}
-    for path in sorted(set(prefix.rglob("*")) - installed):
-        if not path.is_symlink() and is_elf(path) and read_elf(path).is_dynamic:
-            yield path
+    return set(prefix.rglob("*")) - installed
