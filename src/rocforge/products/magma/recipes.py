@@ -14,12 +14,22 @@ from rocforge.resolve.graph import Node
 
 
 def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
-    pkg_config = render_template(
-        "magma/magma.pc.j2", component=node.component, version=node.version
-    )
-    extra = {"lib/pkgconfig/magma.pc": pkg_config}
+    extra = _files_for_users(node)
     specs = _compiled(node, extra) if node.source else repackaged(node, extra)
     return [context.recipe(spec) for spec in specs]
+
+
+def _files_for_users(node: Node) -> dict[str, bytes]:
+    """What pkg-config and CMake's find_package read. MAGMA's own would name the build's folders."""
+    templates = {
+        "lib/pkgconfig/magma.pc": "magma/magma.pc.j2",
+        "lib/cmake/magma/magma-config.cmake": "magma/cmake/magma-config.cmake",
+        "lib/cmake/magma/magma-config-version.cmake": "magma/cmake/magma-config-version.cmake.j2",
+    }
+    return {
+        path: render_template(template, component=node.component, version=node.version)
+        for path, template in templates.items()
+    }
 
 
 def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
