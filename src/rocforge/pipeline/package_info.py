@@ -37,12 +37,8 @@ class PackageInfo:
     python: str | None
     profile: Profile
     cxx_abi: CxxAbi
-
-    @property
-    def glibc_of_rocm(self) -> str:
-        """The floor of the ROCm packages under this one, where the table knows it."""
-        release = load_catalog().release(self.subject.rocm, self.supplier)
-        return (release and release.glibc) or "0"
+    glibc_of_rocm: str | None
+    """The floor of the ROCm packages under this one, where that is known."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -54,6 +50,8 @@ class PackageInfo:
             rocm = RocmVersion.parse(provenance["rocm"])
             targets = [GpuTarget.parse(target) for target in provenance["targets"]]
             unlisted = System(provenance["os"], family="", glibc="")
+            # A package that records no floor is from before floors were lowered.
+            release = load_catalog().release(rocm, Supplier(provenance["supplier"]))
             return cls(
                 path=path.resolve(),
                 spec="{name} =={version} {build}".format_map(record),
@@ -65,6 +63,7 @@ class PackageInfo:
                 python=provenance["python"],
                 profile=Profile(provenance["profile"]),
                 cxx_abi=CxxAbi(provenance.get("cxx_abi", CxxAbi.CXX11)),
+                glibc_of_rocm=provenance.get("glibc_below", release and release.glibc),
             )
         except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(

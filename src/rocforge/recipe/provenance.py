@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from rocforge import __version__
 from rocforge.catalog.model import Origin, Source
+from rocforge.elf.glibc import dotted
+from rocforge.elf.minimum_versions import required_glibc
 from rocforge.recipe.recipe import ARCHIVE_FORMAT
 from rocforge.recipe.tool import TOOL_VERSION
 from rocforge.resolve.graph import Node
@@ -43,6 +45,9 @@ def provenance_of(
         "profile": node.profile,
         "inputs": node.inputs or None,
         "below": digest(sorted(map(_identity, node.all_deps))),
+        "glibc_below": dotted(
+            required_glibc(spec for dep in node.all_deps for spec in dep.info.requirements)
+        ),
     }
     if not node.source:
         return record | {"from": Origin.BINARY, "supplied": node.info.supplied}

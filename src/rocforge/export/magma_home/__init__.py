@@ -6,8 +6,12 @@ from urllib.parse import urlsplit, urlunsplit
 
 from rocforge import ownership
 from rocforge.catalog.model import Supplier
+from rocforge.elf.glibc import dotted, parse_glibc
+from rocforge.elf.lower_glibc import COMPAT_PACKAGE
+from rocforge.elf.minimum_versions import required_glibc
 from rocforge.errors import InputError, MachineError
 from rocforge.export.magma_home.bundle import bundle
+from rocforge.export.magma_home.compat import compile_compat
 from rocforge.export.magma_home.host_rocm import HostRocm, rocm_in
 from rocforge.export.magma_home.swap import swapping
 from rocforge.pipeline.package_info import PackageInfo, channel_of
@@ -40,6 +44,8 @@ def install(location: str, prefix: Path, settings: Settings, progress: Progress)
         environment, unpacked = place.folder / "environment", place.folder / "package"
         with progress.step(f"Gathering what {package.path.name} needs"):
             ours = _install_needs(package, rocm, channel, environment, glibc, settings)
+            if rocm and any(spec.startswith(COMPAT_PACKAGE) for spec in package.depends):
+                compile_compat(environment, place.folder, settings, progress)
             unpacked.mkdir()
             unpack(package.path, unpacked)
         patchelf = tool_environment([PATCHELF], settings, progress) / "bin/patchelf"
@@ -86,19 +92,18 @@ def _obtain(
 def _where_it_runs(
     package: PackageInfo, rocm: HostRocm | None, settings: Settings, progress: Progress
 ) -> tuple[Sandbox, str | None]:
-    minimums = [spec.split(">=")[1] for spec in package.depends if spec.startswith("__glibc >=")]
-    needed = max([package.glibc_of_rocm if not rocm else "0", *minimums], key=_numbers)
-    if _numbers(needed) <= _numbers(host_glibc()):
+    needed = required_glibc(package.depends)
+    if not rocm and package.glibc_of_rocm:
+        needed = max(needed, parse_glibc(package.glibc_of_rocm))
+    if needed <= tuple(map(int, host_glibc().split("."))):
         return HostSandbox(), None
-    cause = f"{package.path.name} needs glibc {needed}, and this machine has {host_glibc()}."
+    cause = (
+        f"{package.path.name} needs glibc {dotted(needed)}, and this machine has {host_glibc()}."
+    )
     if rocm or package.supplier is Supplier.LOCAL:
         raise MachineError(cause, "Build MAGMA here, with SUPPLIER=local.")
     progress.note(f"warning: {cause} It is tested in a root that has it, and runs only in such.")
     return clean_system(package.supplier, package.system, settings, progress)
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in version.partition(",")[0].split(".")]
 
 
 def _install_needs(

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from rocforge.elf.dependencies import Library, follow_links
 from rocforge.elf.linkage import is_elf, read_elf
 from rocforge.elf.relocate import relocate
 from rocforge.errors import MachineError
@@ -42,18 +43,21 @@ def bundle(
 
 def _bring(source: Path, lib: Path, left_out: Sequence[str]) -> list[Path]:
     """Copy what the libraries in `lib` link. BLAS and LAPACK are one file, and stay so."""
+
+    def find(user: Library, chain: Sequence[str]) -> Library | None:
+        soname = chain[-1]
+        if "/" in soname or soname in left_out or (lib / soname).exists():
+            return None
+        original = (source / soname).resolve()
+        return Library.read(original) if original.is_file() else None
+
+    own = {str(path.relative_to(lib)): Library.read(path) for path in _libraries(lib)}
     copies: dict[Path, Path] = {}
-    waiting = _libraries(lib)
-    while waiting:
-        for soname in read_elf(waiting.pop()).needed:
-            original, name = (source / soname).resolve(), lib / soname
-            if "/" in soname or soname in left_out or name.exists() or not original.is_file():
-                continue
-            if original in copies:
-                name.symlink_to(copies[original].name)
-            else:
-                copies[original] = Path(shutil.copy(original, name))
-                waiting.append(name)
+    for soname, library in follow_links(own, find)[0].items():
+        if library.path in copies:
+            (lib / soname).symlink_to(copies[library.path].name)
+        else:
+            copies[library.path] = Path(shutil.copy(library.path, lib / soname))
     return list(copies.values())
 
 
