@@ -5,8 +5,11 @@ from pathlib import Path
 
 from rocforge.elf.glibc import is_glibc
 from rocforge.elf.linkage import is_elf, read_elf
+from rocforge.elf.lower_glibc import COMPAT_LIBRARY
 from rocforge.export.archive import files_in
+from rocforge.export.bundle import PRIVATE
 from rocforge.export.export import Export
+from rocforge.export.manylinux import system_needs
 
 TOP = "libtorch"
 
@@ -29,13 +32,18 @@ class Libtorch:
         files = files_in(top)
         if not self.with_dependencies:
             own = {top / name for name in export.bundle.packages["libtorch"].files}
+            own.add(top / PRIVATE / COMPAT_LIBRARY)  # No system has this one.
             licences = top / "share/licenses/libtorch"
             files = [path for path in files if path in own or path.is_relative_to(licences)]
 
         binaries = [path for path in files if is_elf(path)]
         needed = {soname for path in binaries for soname in read_elf(path).needed}
         needed -= {*filter(is_glibc, needed), *(path.name for path in binaries)}
-        notes = {top / "build-version": [export.version], top / "needs.txt": sorted(needed)}
+        notes = {
+            top / "build-version": [export.version],
+            top / "needs.txt": sorted(needed),
+            top / "minimum-versions.txt": system_needs(map(read_elf, binaries)),
+        }
         for path, lines in notes.items():
             path.write_text("".join(f"{line}\n" for line in lines))
         return [*files, *notes]

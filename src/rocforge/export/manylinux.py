@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from rocforge.elf.glibc import Version, glibc_floor
 from rocforge.elf.linkage import Elf, highest_version
+from rocforge.elf.minimum_versions import minimum_versions
 from rocforge.export.bundle import FROM_THE_SYSTEM
 
 # An installer looks only at glibc, so the tag must also vouch for GCC's libraries. For each glibc,
@@ -32,6 +33,11 @@ def oldest_glibc(binaries: Iterable[Elf]) -> Version | None:
         if all((highest_version(of_gcc, series) or ()) <= promised[series] for series in promised):
             return max(glibc, glibc_floor({name for _, name in needs})[:2])
     return None
+
+
+def system_needs(binaries: Iterable[Elf]) -> list[str]:
+    """Return what the system must have, like `glibc >=2.28` and `libstdcxx >=14` (GCC's)."""
+    return [spec.removeprefix("__") for spec in minimum_versions(binaries).values()]
 
 
 def platform_tag(binaries: Iterable[Elf]) -> str:

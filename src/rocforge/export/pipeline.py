@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rocforge.catalog.model import Profile
-from rocforge.elf.linkage import is_elf
+from rocforge.elf.linkage import is_elf, read_elf
 from rocforge.errors import InputError
 from rocforge.export.archive import write_zip
 from rocforge.export.bundle import Bundle, Package
 from rocforge.export.export import Export
 from rocforge.export.libtorch import Libtorch
+from rocforge.export.manylinux import system_needs
 from rocforge.export.verification import Proof
 from rocforge.export.wheel import Wheel, python_files
 from rocforge.files import link_or_copy, sha256_of
@@ -59,7 +60,10 @@ def export(
         archive.parent.mkdir()
         with progress.step(f"Writing {draft.name}"):
             level = 1 if built.profile is Profile.QUICK else 6
-            write_zip(draft.lay_out(laid_out), laid_out, archive, level, progress)
+            files = draft.lay_out(laid_out)
+            write_zip(files, laid_out, archive, level, progress)
+            needs = system_needs(map(read_elf, filter(is_elf, files)))
+            progress.note(f"    the system must provide {', '.join(needs)}")
         with progress.step("Testing it"):
             proof = Proof(draft.export, archive, place.folder / "test", settings, progress)
             if isinstance(draft, Wheel):
