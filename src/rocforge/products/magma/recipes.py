@@ -23,8 +23,8 @@ def _files_for_users(node: Node) -> dict[str, bytes]:
     """What pkg-config and CMake's find_package read. MAGMA's own would name the build's folders."""
     templates = {
         "lib/pkgconfig/magma.pc": "magma/magma.pc.j2",
-        "lib/cmake/magma/magma-config.cmake": "magma/cmake/magma-config.cmake",
-        "lib/cmake/magma/magma-config-version.cmake": "magma/cmake/magma-config-version.cmake.j2",
+        "lib/cmake/magma/magma-config.cmake": "magma/magma-config.cmake",
+        "lib/cmake/magma/magma-config-version.cmake": "recipes/common/config-version.cmake.j2",
     }
     return {
         path: render_template(template, component=node.component, version=node.version)
