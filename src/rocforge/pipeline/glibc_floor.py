@@ -28,10 +28,10 @@ def check_supplied(graph: Graph, progress: Progress) -> None:
         )
 
 
-def check_compiled(recipe: Recipe, package: Path, settings: Settings, progress: Progress) -> None:
-    """Check a package that was compiled, whose imports are known only now."""
+def check_built(recipe: Recipe, package: Path, settings: Settings, progress: Progress) -> None:
+    """Check what a build compiled, whose imports are known only now."""
     node = recipe.node
-    if not (node and node.source and node.platform.glibc.version):
+    if not node or not node.platform.glibc.version or node.info.glibc_obstacles:
         return
     floor = parse_glibc(node.platform.glibc.version)
     if required_glibc(read_record(package)["depends"]) <= floor:

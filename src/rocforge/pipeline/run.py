@@ -57,7 +57,7 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
         packages = [job.output / SUBDIR / recipe.file_name for recipe in recipes]
         if _are_verified(packages, job.output):
             for recipe, package in zip(recipes, packages, strict=True):
-                glibc_floor.check_compiled(recipe, package, settings, progress)
+                glibc_floor.check_built(recipe, package, settings, progress)
             progress.note("==> Everything is already built and tested")
             return packages
         for node in graph.products:
@@ -125,7 +125,7 @@ def _build_and_verify(job: Job, graph: Graph, recipes: Sequence[Recipe], site: B
             if taken:
                 progress.note("    taken from the channel")
             package = taken or _package(recipe, job.builder, site)
-            glibc_floor.check_compiled(recipe, package, site.settings, progress)
+            glibc_floor.check_built(recipe, package, site.settings, progress)
             add_to_folder(site.channel, [package])
 
     reports = prove(graph, recipes, site.channel, folder / "test", site.settings, progress)

@@ -75,7 +75,7 @@ def test_a_symbol_that_the_table_lacks_is_named_and_holds_the_floor(tmp_path):
     symbols = {"2.33": ["stat"], "2.35": ["dlopen", "novelty"], "2.38": ["strlcpy"]}
     path = library_that_imports(tmp_path / "lib.so", symbols)
     assert lowering_of(path, FLOOR) == Lowering(
-        (2, 35), ["dlopen@GLIBC_2.35", "novelty@GLIBC_2.35"]
+        (2, 35), ["dlopen@GLIBC_2.35", "novelty@GLIBC_2.35"], uses_compat=True
     )
     rewrite(path, [LowerGlibc(FLOOR)])
     assert glibc_needed_by([read_elf(path)]) == (2, 35)

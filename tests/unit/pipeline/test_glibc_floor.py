@@ -14,7 +14,7 @@ from rocforge.elf.glibc import glibc_needed_by
 from rocforge.elf.linkage import read_elf
 from rocforge.elf.lower_glibc import COMPAT_PACKAGE
 from rocforge.errors import BuildError
-from rocforge.pipeline.glibc_floor import check_compiled
+from rocforge.pipeline.glibc_floor import check_built
 from rocforge.progress import Progress
 from rocforge.recipe.glibc_compat import COMPAT_SPEC
 from rocforge.resolve.request import GlibcFloor
@@ -97,7 +97,7 @@ def test_an_unknown_symbol_in_a_compiled_package_is_an_error_only_with_the_optio
 
     def check(floor):
         said, recipe = io.StringIO(), recipes_for(graph_of("5.4", glibc=floor))[-1]
-        check_compiled(recipe, package, fresh, Progress(said))
+        check_built(recipe, package, fresh, Progress(said))
         return said.getvalue()
 
     assert "warning: magma-rocm5.4 cannot be lowered to glibc 2.28" in check(GlibcFloor())
