@@ -27,7 +27,7 @@ def add_support(prefix: Path, rocm: Path) -> None:
     with open_image(miopen) as image:
         imports = {each.name: each for each in imports_of(image).values()}
     if "getenv" not in imports:
-        return
+        return  # It reads no settings, so there is nothing to stand in for.
 
     sources, flags = ["settings.c"], []
     config = prefix / "include/miopen/config.h"
@@ -40,6 +40,8 @@ def add_support(prefix: Path, rocm: Path) -> None:
         flags.append(f"-Wa,-I{folder_with(rocm, '*/llvm*/lib/clang/*/include', 'opencl-c-base.h')}")
     if not holds(miopen, ".amdhsa_kernel"):
         flags.append("-DLACKS_ASSEMBLY_KERNELS")
+    if runs_clang and holds(miopen, "llvm.amdgcn.buffer.load"):
+        flags.append("-DUSES_RETIRED_INTRINSICS")
     compile_library(prefix, rocm, sources, flags)
 
     replaced = imports.keys() & {REPLACES[source] for source in sources}

@@ -17,6 +17,10 @@ static const struct {
     /* Debian removes these kernels, but not the solvers that ask for them. */
     {"MIOPEN_DEBUG_GCN_ASM_KERNELS", "0"},
 #endif
+#ifdef USES_RETIRED_INTRINSICS
+    /* These kernels call llvm.amdgcn.buffer.load, which Debian's LLVM no longer has. */
+    {"MIOPEN_DEBUG_CONV_IMPLICIT_GEMM", "0"},
+#endif
 };
 
 /* Runs at load time, because the path that the loader was given may be a relative one. */
