@@ -5,7 +5,8 @@ set -euo pipefail
 library=librocforge-glibc-compat.so.1
 gcc=x86_64-conda-linux-gnu-gcc
 
-# conda-forge's specs would add a run path to the compiler's own folder.
+# conda-build's variable and conda-forge's specs would each add a run path of this machine.
+unset LD_RUN_PATH
 "$gcc" -dumpspecs >"$SRC_DIR/builtin.specs"
 
 mkdir -p "$PREFIX/lib"

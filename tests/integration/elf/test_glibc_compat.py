@@ -49,6 +49,7 @@ def compat(old, tmp_path_factory):
     """The library as its recipe's script builds it."""
     prefix = tmp_path_factory.mktemp("compat")
     variables = {"PREFIX": prefix, "SRC_DIR": prefix, "PATH": f"{old.gcc.parent}:{os.defpath}"}
+    variables["LD_RUN_PATH"] = prefix / "lib"  # as conda-build sets it
     variables["RECIPE_DIR"] = recipe = DATA / "recipes/glibc-compat"
     built = subprocess.run(
         ["bash", recipe / "build.sh"], env=os.environ | variables, capture_output=True, text=True
