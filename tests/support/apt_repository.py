@@ -4,53 +4,23 @@ It installs over Debian bookworm. None of AMD's own packages is in it.
 """
 
 import os
-import re
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from rocforge.catalog.version import RocmVersion
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
 from rocforge.system import cache, host_tools
 from rocforge.system.process import tethered
+from support import amd
 from support.http_server import serve
+from support.standin_packages import standin_packages
 from support.standin_parts import content_of, share
-from support.standin_rocm import MATH_LIBRARIES, standin_rocm
 
 SUITE = "jammy"
-_DEPENDS = {
-    "rocm-core": "",
-    "rocm-llvm": "rocm-core, g++, libtinfo6, zlib1g",
-    "rocm-device-libs": "rocm-core",
-    "comgr": "rocm-core, libtinfo6",
-    "hsa-rocr": "rocm-core, amdgpu-core, libdrm2, libdrm-amdgpu1, libelf1, libnuma1, libstdc++6",
-    "hsa-rocr-dev": "hsa-rocr",
-    "hip-runtime-amd": "comgr, hsa-rocr-dev, rocm-llvm",
-    "hip-dev": "rocm-core",
-    **{
-        name: ", ".join("hip-runtime-amd" if need == "hip" else need for need in needs)
-        for name, needs in MATH_LIBRARIES.items()
-    },
-    **{f"{name}-dev": name for name in MATH_LIBRARIES},
-    "rocm-dev": "hip-dev, hip-runtime-amd, rocm-device-libs",
-    "rocm-libs": ", ".join(f"{name}-dev" for name in MATH_LIBRARIES),
-}
-# The first match owns a file. What none matches is a system library, which Debian supplies.
-_OWNERS = {
-    "rocm-llvm": r"^llvm/",
-    "rocm-device-libs": r"^amdgcn/",
-    "rocm-core": r"^\.info/|rocm_version",
-    "hip-dev": r"include/hip/|hipcc|hipVersion|cmake/hip/",
-    "hsa-rocr-dev": r"include/hsa/",
-    "hip-runtime-amd": r"amdhip64|doc/hip/",
-    "hsa-rocr": r"hsa",
-    "comgr": r"comgr|tinfo",
-    **{f"{name}-dev": rf"{name}(\.h|-config\.cmake|\.so)$" for name in MATH_LIBRARIES},
-    **{name: name for name in MATH_LIBRARIES},
-}
+# The one package of the graphics repository that ROCm needs. Debian's libdrm stands in for AMD's.
+_DRM = "libdrm-amdgpu-amdgpu1"
 
 
 @contextmanager
@@ -62,19 +32,31 @@ def amd_mirror(settings, version="5.4.2", *, suite=SUITE):
 
 def amd_folder(settings, version="5.4.2", *, suite=SUITE):
     """The cached folder behind `amd_mirror`. Its key changes only when its packages may have."""
-    tree = standin_rocm(settings, version)
-    version = RocmVersion.parse(version)
-    spelling = version.full if version.patch else version.release
+    release = amd.describe(version)
+    contents = standin_packages(settings, release)
+    key = cache.digest(contents.name, suite, content_of(__file__))
+    return cache.ensure(
+        settings.cache / "tests" / f"apt-{release.spelling}-{key}",
+        lambda folder: write_repositories(release, contents, suite, folder, settings),
+        Progress(),
+    )
 
-    def make(folder):
-        rocm, amdgpu = folder / "rocm/apt" / spelling, folder / "amdgpu" / spelling / "ubuntu"
-        _package_tree(tree, version, rocm, folder / "staging")
-        make_deb(folder / "staging/amdgpu-core", amdgpu, "amdgpu-core", f"1:{version.full}")
-        cache.remove_tree(folder / "staging")
-        publish([rocm, amdgpu], suite, folder / "rocm/rocm.gpg.key", settings)
 
-    key = cache.digest(tree.parent.name, suite, content_of(__file__))
-    return cache.ensure(settings.cache / "tests" / f"apt-{spelling}-{key}", make, Progress())
+def write_repositories(release, contents, suite, folder, settings):
+    """Lay `folder` out as AMD's server is, with a .deb of each folder in `contents`."""
+    version, staging = release.version, folder / "staging"
+    rocm = folder / "rocm/apt" / release.spelling
+    graphics = folder / release.repository["graphics"].format(version=release.spelling)
+    build = f"{version.major}{version.minor:02}{version.patch or 0:02}-104~22.04"
+    for name, package in release.packages.items():
+        if not package.system:
+            share(contents / name, staging / name / f"opt/rocm-{version.full}")
+            number = f"{package.version or version.full}.{build}"
+            make_deb(staging / name, rocm, name, number, ", ".join(package.depends))
+    make_deb(staging / _DRM, graphics, _DRM, f"1:2.4.113.{build}")
+    cache.remove_tree(staging)
+    suites = {rocm: release.repository.get("rocm_suite", suite), graphics: suite}
+    _sign(suites, folder / "rocm/rocm.gpg.key", settings)
 
 
 def make_deb(contents, repository, name, version, depends=""):
@@ -108,6 +90,10 @@ def make_deb(contents, repository, name, version, depends=""):
 
 def publish(repositories, suite, key, settings):
     """Index `repositories` and sign them with a new key, whose public half is written to `key`."""
+    _sign(dict.fromkeys(repositories, suite), key, settings)
+
+
+def _sign(suites, key, settings):
     host_tools.require([host_tools.Requirement("gpg", "gnupg", "gnupg2")], settings, Progress())
     with tempfile.TemporaryDirectory(prefix="gpg-") as home:
 
@@ -117,7 +103,7 @@ def publish(repositories, suite, key, settings):
 
         gpg("--quick-generate-key", "A stand-in repository", "ed25519", "sign", "never")
         gpg("--armor", "--output", key, "--export")
-        for repository in repositories:
+        for repository, suite in suites.items():
             release = _index(repository, suite)
             gpg("--output", release.with_name("InRelease"), "--clearsign", release)
 
@@ -136,22 +122,3 @@ def _index(repository, suite):
         text += f" {sha256_of(listing)} {listing.stat().st_size} {name}\n"
     release.write_text(text)
     return release
-
-
-def _package_tree(tree, version, repository, staging):
-    for file in tree.rglob("*"):
-        name = file.relative_to(tree)
-        owner = next((owner for owner, rule in _OWNERS.items() if re.search(rule, str(name))), None)
-        if owner is None or (file.is_dir() and not file.is_symlink()):
-            continue
-        destination = Path(staging, owner, "opt", tree.name, name)
-        if file.is_symlink():
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            destination.symlink_to(file.readlink())
-        else:
-            share(file, destination)
-    build = f"{version.major}{version.minor:02}{version.patch or 0:02}-104~22.04"
-    for name, depends in _DEPENDS.items():
-        # As with AMD's, this one is numbered below Debian's package of the same name.
-        number = "1.0.0" if name == "rocm-device-libs" else version.full
-        make_deb(staging / name, repository, name, f"{number}.{build}", depends)

@@ -1,4 +1,4 @@
-"""What every stand-in ROCm tree shares: the compiler, the real runtime, and compiled objects."""
+"""What every stand-in ROCm shares: the compiler, and a code object for each GPU."""
 
 import os
 import shutil
@@ -10,28 +10,38 @@ from rocforge.files import sha256_of
 from rocforge.progress import Progress
 from rocforge.system import cache, host_tools
 from rocforge.system.conda import tool_environment
+from support import amd
 from support.standin_compiler import LLVM, compiler_root, host_path, run_in
 
 SOURCES = Path(__file__).parent / "standin_sources" / "rocm"
-TARGETS = ("gfx906", "gfx90a", "gfx1030")
-KERNEL_LIBRARIES = ("rocblas", "rocsolver", "rocsparse")
-INTERFACE_LIBRARIES = {"hipblas": "rocblas", "hipsparse": "rocsparse"}
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 
 # Whatever has bash and g++ has these.
 _ON_EVERY_HOST = ("ld-linux", "libc.", "libm.", "libgcc_s.", "libstdc++.", "libtinfo.", "libz.")
+# clang 15 is older than these GPUs. Each gets the code of a relative, with its own number in the
+# ELF header. The numbers are EF_AMDGPU_MACH_*, from HSA's amd_hsa_elf.h.
+_TOO_NEW = {
+    "gfx942": ("gfx940", 0x4C),
+    "gfx950": ("gfx940", 0x4F),
+    "gfx1150": ("gfx1100", 0x43),
+    "gfx1151": ("gfx1100", 0x4A),
+    "gfx1200": ("gfx1100", 0x48),
+    "gfx1201": ("gfx1100", 0x4E),
+}
+_E_FLAGS = 48
 
 
 def standin_parts(settings):
-    """A cached folder with llvm/, amdgcn/ and objects/."""
+    """A cached folder with llvm/, amdgcn/ and objects/TARGET.hsaco."""
     host_tools.require([host_tools.Requirement("g++", "g++", "gcc-c++")], settings, Progress())
     root = compiler_root(settings)
+    targets = sorted({gpu for row in amd.TABLES["targets"] for gpu in row["gpus"].split()})
 
     def make(folder):
         _copy_compiler(root, folder, settings)
-        _compile(root, folder / "objects")
+        _compile(root, targets, folder / "objects")
 
-    key = cache.digest(root.identity, content_of(__file__, *sorted(SOURCES.iterdir())))
+    key = cache.digest(root.identity, targets, content_of(__file__, SOURCES / "kernel.cl"))
     return cache.ensure(settings.cache / "tests" / f"rocm-parts-{key}", make, Progress())
 
 
@@ -44,7 +54,7 @@ def share(source, destination):
     destination = Path(destination)
     destination.parent.mkdir(parents=True, exist_ok=True)
     if Path(source).is_dir():
-        shutil.copytree(source, destination, symlinks=True, copy_function=share)
+        shutil.copytree(source, destination, symlinks=True, copy_function=share, dirs_exist_ok=True)
         return
     try:
         os.link(source, destination)
@@ -52,11 +62,13 @@ def share(source, destination):
         shutil.copy2(source, destination)
 
 
-def copy_with_run_path(source, destination, run_path, settings):
+def patched_copy(source, destination, edits, settings):
+    """Copy a library and run patchelf on it with each of `edits`, such as ["--set-soname", X]."""
     patchelf = tool_environment(["patchelf"], settings, Progress()) / "bin/patchelf"
     destination.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(source, destination)
-    subprocess.run([patchelf, "--set-rpath", run_path, destination], check=True)
+    for edit in edits:
+        subprocess.run([patchelf, *edit, destination], check=True)
 
 
 def dependencies(root, files):
@@ -78,25 +90,24 @@ def _copy_compiler(root, folder, settings):
         if read_elf(file).runpath or not dependencies(root, [file]):
             share(file, llvm / "lib" / soname)
         else:
-            copy_with_run_path(file, llvm / "lib" / soname, "$ORIGIN", settings)
-    (llvm / "bin/clang++").symlink_to("clang")
+            patched_copy(file, llvm / "lib" / soname, [["--set-rpath", "$ORIGIN"]], settings)
+    for name in ("clang++", "amdclang", "amdclang++"):
+        (llvm / "bin" / name).symlink_to("clang")
     (llvm / "bin/ld.lld").symlink_to("lld")
     (headers,) = host_path(root, LLVM).glob("lib/clang/*/include")
     share(headers, llvm / "lib/clang" / headers.parent.name / "include")
     share(host_path(root, f"{LIBRARIES}/amdgcn"), folder / "amdgcn")
 
 
-def _compile(root, folder):
-    shutil.copytree(SOURCES, folder)
-    targets = [f"--offload-arch={target}" for target in TARGETS]
-    for name in KERNEL_LIBRARIES:
-        names = [f"-DENTRY={name}_standin", f"-DKERNEL={name}_kernel"]
-        command = ["hipcc", *targets, *names, "-fPIC", "-c", "kernel.cpp", "-o", f"{name}.o"]
-        run_in(root, command, folder)
-    for name, backend in INTERFACE_LIBRARIES.items():
-        names = [f"-DENTRY={name}_standin", f"-DBACKEND={backend}_standin"]
-        run_in(root, ["gcc", *names, "-fPIC", "-c", "interface.c", "-o", f"{name}.o"], folder)
-    run_in(root, ["gcc", "-fPIC", "-c", "comgr.c", "tinfo.c"], folder)
-    for target in TARGETS:
-        options = [f"--offload-arch={target}", "--cuda-device-only", "--no-gpu-bundle-output"]
-        run_in(root, ["hipcc", *options, "-c", "kernel.cpp", "-o", f"{target}.hsaco"], folder)
+def _compile(root, targets, folder):
+    folder.mkdir()
+    shutil.copy(SOURCES / "kernel.cl", folder)
+    for target in targets:
+        relative, number = _TOO_NEW.get(target, (target, None))
+        file = folder / f"{target}.hsaco"
+        options = ["--target=amdgcn-amd-amdhsa", f"-mcpu={relative}", "-nogpulib", "-O2"]
+        run_in(root, ["clang", *options, "-cl-no-stdinc", "kernel.cl", "-o", file], folder)
+        if number:
+            code = bytearray(file.read_bytes())
+            code[_E_FLAGS] = number
+            file.write_bytes(code)

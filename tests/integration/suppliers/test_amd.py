@@ -37,7 +37,7 @@ def test_a_root_from_amds_layout_compiles_a_kernel(settings, progress, tmp_path)
         root = ensure_root(spec, mirrored, progress)
     assert root.owner("/opt/rocm/lib/librocblas.so.0").version == "5.4.2.50402-104~22.04"
     assert root.packages["rocm-device-libs"].version.startswith("1.0.0")  # Debian's is 5.2.3
-    assert "amdgpu-core" in root.packages
+    assert "libdrm-amdgpu-amdgpu1" in root.packages
     assert str(version_of(PurePath("/opt/rocm"), root.path)) == "5.4.2"
 
     (tmp_path / "k.cpp").write_text(

@@ -9,14 +9,21 @@ import pytest
 from rocforge.elf.bundles import read_bundles
 from rocforge.elf.linkage import read_elf
 from rocforge.suppliers.detect import find_installations
+from support import amd
 from support.standin_magma import standin_magma
-from support.standin_rocm import TARGETS, copy_of, standin_rocm
+from support.standin_rocm import copy_of, standin_rocm
 
 pytestmark = pytest.mark.real
 
 
 def targets_of(library):
     return {str(target) for bundle in read_bundles(library) for target in bundle.targets}
+
+
+def test_every_fact_about_amd_names_its_source_or_says_that_it_is_inferred():
+    rows = [row for name, table in amd.TABLES.items() if name != "source" for row in table]
+    assert {key for row in rows for key in row["source"].split()} == set(amd.TABLES["source"])
+    assert [row for row in rows if row["source"] == "none" and "inferred" not in row] == []
 
 
 def test_a_moved_tree_compiles_a_kernel_without_namespaces(settings, tmp_path):
@@ -46,7 +53,9 @@ def test_each_variant_is_detected_and_loads(settings, version, tinfo, comgr, hip
     load = "import ctypes, os, sys; [ctypes.CDLL(path, os.RTLD_NOW) for path in sys.argv[1:]]"
     subprocess.run([sys.executable, "-c", load, *libraries], check=True)
     assert f"libtinfo.so.{tinfo}" in read_elf(libraries[0]).needed
-    assert targets_of(tree / rocblas / "librocblas.so.0") == set(TARGETS)
+    assert targets_of(tree / rocblas / "librocblas.so.0") == set(
+        amd.describe(version).targets["math"]
+    )
 
 
 def test_the_magma_checkout_needs_python_to_generate_its_sources(tmp_path):
