@@ -14,11 +14,12 @@ unset LC_ALL LC_CTYPE LC_MESSAGES
 export LANG=C.UTF-8 PYTHONUTF8=1
 
 # A release holds the sources of every precision and of the HIP back end; a checkout makes them.
+# That step compiles nothing, and its Makefile refuses GPUs newer than itself, so it gets an old one.
 if [[ ! -f CMake.src.hip ]]; then
   cat >make.inc <<EOF
 BACKEND = hip
 FORT = true
-GPU_TARGET = ${GPU_TARGETS//,/ }
+GPU_TARGET = gfx900
 EOF
   make generate
   make CMake.src.hip

@@ -17,6 +17,10 @@ elif [[ ! -f third_party/fmt/CMakeLists.txt ]]; then
   fail "This PyTorch has no submodules. Run 'git submodule update --init --recursive' in it."
 fi
 
+for file in ${EMPTY_FILES:-}; do
+  [[ -e $file ]] || install -D -m 644 /dev/null "$file"
+done
+
 "$PYTHON" "$RECIPE_DIR/hipify.py" .
 
 # A checkout's own build folder was configured for something else.

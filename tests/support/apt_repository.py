@@ -1,6 +1,6 @@
 """A stand-in for AMD's apt repositories: the stand-in ROCm as signed .debs with AMD's names.
 
-It installs over Debian bookworm. None of AMD's own packages is in it.
+It installs over Debian. None of AMD's own packages is in it.
 """
 
 import os
@@ -26,14 +26,13 @@ _DRM = "libdrm-amdgpu-amdgpu1"
 @contextmanager
 def amd_mirror(settings, version="5.4.2", *, suite=SUITE):
     """Serve one release on loopback. Yields (settings that point at it, the `Server`)."""
-    with serve(amd_folder(settings, version, suite=suite)) as server:
+    release = amd.describe(version)
+    with serve(amd_folder(release, standin_packages(settings, release), suite, settings)) as server:
         yield replace(settings, amd_repository=server.url, amd_key=None), server
 
 
-def amd_folder(settings, version="5.4.2", *, suite=SUITE):
-    """The cached folder behind `amd_mirror`. Its key changes only when its packages may have."""
-    release = amd.describe(version)
-    contents = standin_packages(settings, release)
+def amd_folder(release, contents, suite, settings):
+    """A cached folder to serve. Its signing key changes only when its packages may have."""
     key = cache.digest(contents.name, suite, content_of(__file__))
     return cache.ensure(
         settings.cache / "tests" / f"apt-{release.spelling}-{key}",

@@ -132,6 +132,7 @@ class _Writer:
     def _add_version(self):
         version, core = self.release.version, self.folder / "rocm-core"
         write_file(core / ".info/version", f"{version.full}-104\n")
+        write_file(core / ".info/stand-in", "Generated from a description of AMD's packages\n")
         numbers = {"MAJOR": version.major, "MINOR": version.minor, "PATCH": version.patch or 0}
         header = "rocm-core/rocm_version.h" if version.major >= 6 else "rocm_version.h"
         write_file(core / "include" / header, defines("ROCM", numbers))
@@ -213,7 +214,7 @@ class _Writer:
                 *("gcc", "-shared", "-fPIC", "-s", "-o", file),
                 f"-DENTRY={library.name.replace('-', '_')}_standin",
                 f"-DBUNDLES={len(library.bundles)}",
-                f'-DSTRINGS="{" ".join(library.strings)}"',
+                '-DSTRINGS="{}"'.format("\\0".join(library.strings)),
                 source if source.exists() else SOURCES / "library.c",
                 f"-Wl,-soname,{library.soname},--no-as-needed,--enable-new-dtags,-z,noexecstack",
                 *("-Xlinker", "-rpath", "-Xlinker", run_path, *links),

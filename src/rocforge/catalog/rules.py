@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from rocforge.catalog.model import Entry, System
+from rocforge.catalog.model import Component, Entry, System
 from rocforge.catalog.ranges import ANY_VERSION, VersionRange
 from rocforge.catalog.version import RocmVersion
 
@@ -62,6 +62,13 @@ def apply_rules(defaults: Options, rules: Iterable[Rule]) -> Options:
     for rule in rules:
         options = merge(options, rule.set)
     return options
+
+
+def needs_of(component: Component, options: Options, linked: Iterable[str] = ()) -> list[str]:
+    """Name the components that a package depends on: those declared, and those in `linked`."""
+    name = component.name
+    needs = dict.fromkeys([*component.needs, *options["needs"].get(name, ()), *linked])
+    return [need for need in needs if need not in options["not_needed"].get(name, ())]
 
 
 def merge(base: Any, change: Any) -> Any:

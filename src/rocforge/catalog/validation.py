@@ -15,7 +15,7 @@ from rocforge.errors import InputError
 
 # The values in these tables go to CMake or into the environment, so any scalar will do.
 _FREE_FORM = ("_options", "_settings")
-_KEYED_BY_COMPONENT = ("needs", "links")
+_KEYED_BY_COMPONENT = ("needs", "not_needed", "links")
 _FOR_COMPILED_PRODUCTS = ("patches", "cmake_options")
 
 
@@ -69,9 +69,8 @@ def _rule(rule: Rule, catalog: Catalog, examples: Options) -> Rule:
         _require_known(rule.set, examples, "option")
         for name, value in rule.set.items():
             _check_type(name, value, examples[name])
-        for name in _KEYED_BY_COMPONENT:
+        for name in (*_KEYED_BY_COMPONENT, "dispensable", "with_gpu_code"):
             _require_known(rule.set.get(name, ()), catalog.components, "component")
-        _require_known(rule.set.get("dispensable", ()), catalog.components, "component")
         _require_files(map(Path, rule.set.get("patches", ())))
         for name in rule.set.keys() & _FOR_COMPILED_PRODUCTS:
             if not rule.product:

@@ -18,6 +18,11 @@ _TARGET = re.compile(
 )
 _FEATURE = re.compile(r"(sramecc|xnack)([+-])")
 
+TENSILE_INDEX = re.compile(r"TensileLibrary(?:_lazy)?(_gfx[\w+-]+)?\.(?:dat|yaml)(?:\.\w+)?")
+TENSILE_HELPERS = "Kernels.so"
+"""The start of the name of the code object that every GPU needs."""
+CODE_SUFFIXES = (".co", ".hsaco")
+
 
 def target_of(relative_path: str) -> GpuTarget | None:
     """The target in a file's name, else in its nearest folder's. None if all GPUs share it."""
@@ -31,6 +36,21 @@ def target_of(relative_path: str) -> GpuTarget | None:
 def is_needed(relative_path: str, gpus: Iterable[GpuTarget]) -> bool:
     target = target_of(relative_path)
     return target is None or any(target.may_run_on(gpu) for gpu in gpus)
+
+
+def targets_of(relative_paths: Iterable[str]) -> frozenset[GpuTarget]:
+    return frozenset(filter(None, map(target_of, relative_paths)))
+
+
+def tensile_parts(files: Sequence[str], needs_helpers: bool = True) -> list[frozenset[GpuTarget]]:
+    """Return the GPUs that have code, helper kernels and an index. Tensile needs all three."""
+    code = [file for file in files if file.endswith(CODE_SUFFIXES)]
+    helpers = targets_of(file for file in code if Path(file).name.startswith(TENSILE_HELPERS))
+    parts = [targets_of(code), *([helpers] if helpers or needs_helpers else [])]
+    indexes = [file for file in files if TENSILE_INDEX.fullmatch(Path(file).name)]
+    if not indexes or all(map(target_of, indexes)):  # Otherwise one index serves every GPU.
+        parts.append(targets_of(indexes))
+    return parts
 
 
 def files_under(folder: Path) -> list[str]:

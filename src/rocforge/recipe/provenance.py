@@ -49,6 +49,8 @@ def provenance_of(
             required_glibc(spec for dep in node.all_deps for spec in dep.info.requirements)
         ),
     }
+    if node.stand_in:
+        record["stand_in"] = node.stand_in
     if not node.source:
         return record | {"from": Origin.BINARY, "supplied": node.info.supplied}
     return record | {

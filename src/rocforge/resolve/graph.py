@@ -93,6 +93,8 @@ class Node:
     product: ProductEntry | None = None
     inputs: str = ""
     """For a product, a hash of all its inputs that are known without a ROCm at hand."""
+    stand_in: str = ""
+    """What the measured ROCm really is, if it only stands in for the release."""
 
     # A node without a source is repackaged, and has the defaults from here on.
     source: Source | None = None

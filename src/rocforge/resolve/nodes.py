@@ -1,11 +1,12 @@
 """Making the node of each component, for one request and one supplier's offer."""
 
 from dataclasses import replace
+from fnmatch import filter as matching
 from pathlib import Path
 
 from rocforge.catalog.catalog import Catalog
 from rocforge.catalog.model import Origin, Source
-from rocforge.catalog.rules import apply_rules
+from rocforge.catalog.rules import apply_rules, needs_of
 from rocforge.errors import InputError
 from rocforge.resolve.graph import ComponentInfo, Node, Platform
 from rocforge.resolve.offer import Offer
@@ -24,9 +25,16 @@ class NodeMaker:
         self._offer = offer
         self._platform = platform
         self._made: dict[str, Node] = {}
+        self._begun: set[str] = set()
 
     def node(self, name: str) -> Node:
         if name not in self._made:
+            if name in self._begun:
+                raise InputError(
+                    f"The rules make {name} need itself, through what it links.",
+                    "Correct their `links` and `needs`, or break the loop with `not_needed`.",
+                )
+            self._begun.add(name)
             is_product = name in self._catalog.products
             self._made[name] = self._product(name) if is_product else self._library(name)
         return self._made[name]
@@ -90,10 +98,9 @@ class NodeMaker:
             if rule.applies(platform.rocm, platform.system, platform.supplier, name, version)
         )
         options = apply_rules(self._catalog.options, rules)
-        needs = dict.fromkeys([*component.needs, *options["needs"].get(name, ())])
-        deps = tuple(map(self.node, needs))
-
         links = [*_LINKED_BY_ALL, *(() if source else options["links"].get(name, ()))]
+        deps = tuple(map(self.node, needs_of(component, options, self._owners(links))))
+
         from_conda = {so: options["from_conda"][so] for so in links if so in options["from_conda"]}
         # A library may link any other, but a product is linked only by those that need it.
         below = {node.name for dep in deps for node in (*dep.all_deps, dep)}
@@ -108,13 +115,20 @@ class NodeMaker:
             ),
             external=(*from_conda, *(so for other in others for so in other.soname_patterns)),
             private=options["private"],
-            gpu_code=component.gpu_code,
+            gpu_code=component.gpu_code or name in options["with_gpu_code"],
             rules=tuple(rule.name for rule in rules),
             uses_glibc_compat=platform.may_use_glibc_compat(
                 platform.system.glibc if source else platform.supplier_glibc
             ),
         )
         return Node(component, platform, version, options, rules, assumed, deps, source=source)
+
+    def _owners(self, sonames: list[str]) -> list[str]:
+        return [
+            name
+            for name, component in self._catalog.components.items()
+            if any(matching(sonames, pattern) for pattern in component.soname_patterns)
+        ]
 
     @property
     def _supplied(self) -> str:

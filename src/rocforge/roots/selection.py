@@ -49,6 +49,7 @@ def selection_key(spec: RootSpec) -> str:
     """Return a name for the packages that `spec` selects. No change of mirror alters it."""
     if not (lock := lock_of(spec)):
         identities = [repository.identity for repository in spec.repositories]
+        identities += spec.links
         return cache.digest(manifest.FORMAT, spec.distribution, spec.all_packages, identities)
     hashes = [deb.sha256 for deb in lock.closure(_names(spec.all_packages))]
     extras = _not_locked(spec.all_packages, lock)

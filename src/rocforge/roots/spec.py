@@ -49,6 +49,8 @@ class RootSpec:
     packages: tuple[str, ...]
     """Each is NAME or NAME=VERSION."""
     repositories: tuple[Repository, ...] = ()
+    links: tuple[tuple[str, str], ...] = ()
+    """The symlinks that the repositories' maintainer scripts would make, each with its target."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.suite):

@@ -8,8 +8,9 @@ import os
 import pwd
 import re
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from rocforge.files import write_atomically
 from rocforge.roots.sandbox import HOST_FILES, Bubblewrap, resolve_in
@@ -102,6 +103,15 @@ def _replace(source: str, destination: str) -> None:
 
 def _merged(path: PurePosixPath) -> str:
     return re.sub(rf"^/({'|'.join(_MERGED)})/", r"/usr/\1/", str(path))
+
+
+def add_links(root: Path, links: Iterable[tuple[str, str]]) -> None:
+    """Make each symlink whose target is there, unless a package has put a file in its place."""
+    for name, target in links:
+        link = resolve_in(root, PurePath(name).parent) / PurePath(name).name
+        if (real := resolve_in(root, PurePath(target))).exists() and not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(os.path.relpath(real, link.parent))
 
 
 def configure(root: Path, log: Log) -> None:

@@ -1,5 +1,6 @@
 """The `amd` supplier: the packages of AMD's apt repository, unpacked into a build root."""
 
+from dataclasses import replace
 from pathlib import PurePath
 
 from rocforge.catalog.catalog import Catalog
@@ -9,7 +10,7 @@ from rocforge.progress import Progress
 from rocforge.resolve.graph import Graph
 from rocforge.resolve.offer import Offer
 from rocforge.resolve.request import Request
-from rocforge.roots.root import ensure_root
+from rocforge.roots.root import Repository, ensure_root
 from rocforge.settings import Settings
 from rocforge.suppliers.amd_repository import amd_repositories
 from rocforge.suppliers.base import NoRocmError, RocmInstall, release_of, require_release, root_spec
@@ -34,23 +35,37 @@ class AmdSupplier:
         )
 
     def provide(self, graph: Graph, settings: Settings, progress: Progress) -> RocmInstall:
-        platform, options = graph.platform, graph.root.options
-        rocm, system = platform.rocm, platform.system
-        packages = [name for node in graph.repackaged for name in node.component.amd]
-        packages += graph.listed("root_packages")
-        suite = system.amd_suite or root_spec(system, packages).suite
-        folder = rocm.full if rocm.patch else rocm.release
-        try:
-            repositories = amd_repositories(
-                rocm=folder,
-                amdgpu=options["amdgpu_repository"] or folder,
-                suite=options["amd_rocm_suite"] or suite,
-                amdgpu_suite=suite,
-                settings=settings,
-            )
-        except MachineError as error:
-            raise NoRocmError(error.cause) from error
-        root = ensure_root(root_spec(system, packages, *repositories), settings, progress)
-        rocm_path = PurePath(f"/opt/rocm-{rocm.full}")
+        platform = graph.platform
+        rocm_path = PurePath(f"/opt/rocm-{platform.rocm.full}")
+        spec = root_spec(platform.system, packages_for(graph))
+        links = graph.root.options["amd_links"].items()
+        spec = replace(
+            spec,
+            repositories=_repositories(graph, platform.system.amd_suite or spec.suite, settings),
+            links=tuple((str(rocm_path / link), str(rocm_path / target)) for link, target in links),
+        )
+        root = ensure_root(spec, settings, progress)
         require_release(platform, version_of(rocm_path, root.path))
         return RocmInstall(rocm_path, root)
+
+
+def packages_for(graph: Graph) -> list[str]:
+    """Name the packages that apt is asked for."""
+    own = [name for node in graph.repackaged for name in node.component.amd]
+    return [*own, *graph.listed("root_packages")]
+
+
+def _repositories(graph: Graph, suite: str, settings: Settings) -> tuple[Repository, ...]:
+    rocm, options = graph.platform.rocm, graph.root.options
+    folder = rocm.full if rocm.patch else rocm.release
+    numbered = options["amdgpu_repository"]
+    try:
+        return amd_repositories(
+            rocm=folder,
+            graphics=f"amdgpu/{numbered}" if numbered else f"{options['amd_graphics']}/{folder}",
+            suite=options["amd_rocm_suite"] or suite,
+            graphics_suite=suite,
+            settings=settings,
+        )
+    except MachineError as error:
+        raise NoRocmError(error.cause) from error

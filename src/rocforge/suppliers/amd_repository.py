@@ -1,4 +1,4 @@
-"""AMD's apt repositories: ROCm's own, and the amdgpu one that has its libdrm."""
+"""AMD's apt repositories: ROCm's own, and the graphics one that has its libdrm."""
 
 import tempfile
 import time
@@ -23,15 +23,15 @@ _SET_MIRROR = "Check the network, or set ROCFORGE_AMD_REPOSITORY to a mirror."
 
 
 def amd_repositories(
-    rocm: str, amdgpu: str, suite: str, amdgpu_suite: str, settings: Settings
+    rocm: str, graphics: str, suite: str, graphics_suite: str, settings: Settings
 ) -> tuple[Repository, ...]:
-    """Return one release's repositories. Versions are spelt as in AMD's paths: 5.3, but 5.4.2.
+    """Return one release's repositories. Both are named as in AMD's paths: 5.3 and amdgpu/5.3.
 
     It fails within seconds if they are out of reach. Once they have answered, they are asked
     again only after a day and need not answer then, so that a cached root works offline.
     """
     base = settings.amd_repository
-    suites = {f"{base}/rocm/apt/{rocm}": suite, f"{base}/amdgpu/{amdgpu}/ubuntu": amdgpu_suite}
+    suites = {f"{base}/rocm/apt/{rocm}": suite, f"{base}/{graphics}/ubuntu": graphics_suite}
     source = _key_source(settings)
     origin = armoured(source) if isinstance(source, Path) else source
     key = settings.cache / "keys" / f"{cache.digest(suites, origin)}.asc"

@@ -43,6 +43,14 @@ class RocmInstall:
         return Tree(self.rocm_path, self.sandbox.root, partial(resolve_in, self.sandbox.root))
 
     @property
+    def stand_in(self) -> str:
+        """What this really is, if its .info/stand-in says that it only imitates a release."""
+        file = self.tree.resolve(self.rocm_path / ".info/stand-in")
+        if not file.is_file():
+            return ""
+        return file.read_text(errors="replace").strip()[:200] or "A stand-in"
+
+    @property
     def environment(self) -> Mapping[str, str]:
         path = SYSTEM_PATH if self.root else os.environ.get("PATH", SYSTEM_PATH)
         return {"ROCM_PATH": str(self.rocm_path), "PATH": path}

@@ -7,13 +7,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from rocforge.catalog.rules import Options, apply_rules
-from rocforge.elf.bundles import read_bundles, serves
+from rocforge.catalog.rules import Options, apply_rules, needs_of
 from rocforge.elf.dependencies import Library
 from rocforge.elf.glibc import dotted, glibc_needed_by, parse_glibc
 from rocforge.elf.lower_glibc import Lowering, lowering_of, obstacles_in
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
-from rocforge.elf.repack.selection import Selection, select
+from rocforge.elf.repack.selection import NotInstalledError, Selection, rule_to_add, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import InputError, MachineError
 from rocforge.resolve.graph import ComponentInfo, Graph, Node
@@ -21,25 +20,33 @@ from rocforge.settings import Settings
 from rocforge.sources.versions import declared_version
 from rocforge.suppliers.base import RocmInstall
 from rocforge.suppliers.compiler import identify_compiler
+from rocforge.suppliers.gpu_support import gpu_code_of, lacks_tensile_files, shortfalls
 from rocforge.system.fingerprints import Fingerprints, fingerprints
 
 
 def measure(graph: Graph, rocm: RocmInstall, settings: Settings) -> Graph:
-    """Every component that is missing is named at once, and so is every unserved target."""
+    """Take the inventory of `rocm`, and identify its compiler if anything is to be compiled."""
+    graph = take_inventory(graph, rocm, settings)
+    if not any(node.source for node in graph):
+        return graph
+    with fingerprints(settings) as hashes:
+        compiler = identify_compiler(rocm, graph.root.options["system_dirs"], hashes)
+    return graph.map(lambda node: replace(node, compiler=compiler) if node.source else node)
+
+
+def take_inventory(graph: Graph, rocm: RocmInstall, settings: Settings) -> Graph:
+    """Measure each component. One error names all that are missing, or every unserved GPU."""
     with fingerprints(settings) as hashes:
         survey = _Survey(graph, rocm, hashes)
         root = survey.node(graph.root.name)
-        if survey.missing or not root:
-            raise MachineError("\n".join(survey.missing))
-        if survey.unserved:
-            raise InputError(
-                "\n".join(survey.unserved), "Leave those out of --arch or PYTORCH_ROCM_ARCH."
-            )
-        graph = replace(graph, root=root)
-        if not any(node.source for node in graph):
-            return graph
-        compiler = identify_compiler(rocm, root.options["system_dirs"], hashes)
-    return graph.map(lambda node: replace(node, compiler=compiler) if node.source else node)
+    if survey.missing or not root:
+        raise MachineError("\n".join(dict.fromkeys(survey.missing)))
+    if survey.unserved:
+        raise InputError(
+            "\n".join(survey.unserved), "Leave those out of --arch or PYTORCH_ROCM_ARCH."
+        )
+    stand_in = rocm.stand_in
+    return replace(graph, root=root).map(lambda node: replace(node, stand_in=stand_in))
 
 
 def repack_spec_for(node: Node, external: Iterable[str], private: Mapping[str, str]) -> RepackSpec:
@@ -70,42 +77,65 @@ class _Survey:
         self._hashes = hashes
         self._planned = {**graph.libraries, **{node.name: node for node in graph}}
         self._measured: dict[str, Node | None] = {}
+        self._sonames: dict[str, list[str]] = {}
 
     def node(self, name: str, needed_by: tuple[str, ...] = ()) -> Node | None:
-        """None if the supplier does not have the component."""
+        """Return the measured node, or None if the supplier does not have the component."""
         if name in needed_by:
-            loop = " -> ".join([*needed_by[needed_by.index(name) :], name])
-            raise MachineError(
-                f"This ROCm's components need each other in a loop: {loop}.",
-                "Conda packages cannot. Redefine one of them without its `needs` in the file "
-                "that ROCFORGE_RULES names; see docs/catalog.md.",
-            )
+            raise _loop_error([*needed_by[needed_by.index(name) :], name])
         if name not in self._measured:
             self._measured[name] = self._measure(self._planned[name], (*needed_by, name))
         return self._measured[name]
 
     def _measure(self, node: Node, path: tuple[str, ...]) -> Node | None:
-        needs = [dep.name for dep in node.deps]
         if node.source:
-            return replace(node, deps=self._present(needs, path))
+            return replace(node, deps=self._present((dep.name for dep in node.deps), path))
 
         policy, owners = self._link_policy(node), self._owners(node)
         widest = repack_spec_for(node, [*policy["from_conda"], *owners], policy["private"])
         try:
-            selection = select(widest, self._rocm.tree)
+            selection = self._select(node, widest)
         except MachineError as error:
-            if node.name not in self._graph.listed("dispensable"):
+            is_absent = isinstance(error, NotInstalledError)
+            if not (is_absent and node.name in self._graph.listed("dispensable")):
                 self.missing.append(str(error))
-                self._present(needs, path)
+                self._present(needs_of(node.component, node.options), path)
             return None
 
-        linked = _matching(owners, selection.external).values()
+        self._sonames[node.name] = list(selection.libraries)
+        linked = _matching(owners, selection.external)
+        needs = needs_of(node.component, node.options, linked.values())
+        deps = self._present(sorted(needs), path)
+        self._check_links(node, linked)
         return replace(
             node,
             version=self._version(node, selection),
             info=self._info(node, selection, policy),
-            deps=self._present(sorted({*needs, *linked}), path),
+            deps=deps,
         )
+
+    def _select(self, node: Node, spec: RepackSpec) -> Selection:
+        selection, place = select(spec, self._rocm.tree), self._rocm.rocm_path
+        if not (selection.libraries or selection.headers):
+            raise NotInstalledError(
+                f"{place} has no {node.name} headers.", f"Install ROCm's {node.name}."
+            )
+        if lacks_tensile_files(node.component, selection):
+            raise MachineError(
+                f"{place} has {node.name} without its Tensile files.", f"Install {node.name} again."
+            )
+        return selection
+
+    def _check_links(self, node: Node, linked: Mapping[str, str]) -> None:
+        """Even a dispensable component must be there, in the right version, once it is linked."""
+        for soname, owner in linked.items():
+            if owner not in self._sonames and owner not in self._graph.listed("dispensable"):
+                continue  # It is compiled, or it has been named as missing already.
+            if soname not in (found := self._sonames.get(owner, [])):
+                self.missing.append(
+                    f"{node.name} links {soname}, but {self._rocm.rocm_path} has "
+                    f"{', '.join(found) or f'no {owner}'}.\nInstall the {owner} of this release."
+                )
 
     def _present(self, names: Iterable[str], path: tuple[str, ...]) -> tuple[Node, ...]:
         return tuple(filter(None, (self.node(name, path) for name in names)))
@@ -126,13 +156,8 @@ class _Survey:
 
     def _info(self, node: Node, selection: Selection, policy: Options) -> ComponentInfo:
         shipped = {**selection.libraries, **selection.private}
-        bundles = {name: read_bundles(each.path) for name, each in selection.libraries.items()}
-        self.unserved += [
-            f"{soname} from {node.platform.supplier} has no code for {gpu}."
-            for soname, found in bundles.items()
-            for gpu in node.platform.targets
-            if found and not any(serves(bundle.targets, gpu) for bundle in found)
-        ]
+        code, platform = gpu_code_of(selection), node.platform
+        self.unserved += shortfalls(node.name, code, platform.targets, platform.supplier)
         requirements = _matching(policy["from_conda"], selection.external).values()
         minimums = minimum_versions(library.elf for library in shipped.values())
         floor = node.platform.glibc.version
@@ -143,7 +168,7 @@ class _Survey:
             requirements=tuple(with_minimum_versions(requirements, minimums)),
             external=tuple(sorted(selection.external)),
             private=_matching(policy["private"], selection.private),
-            gpu_code=any(bundles.values()) or bool(selection.data),
+            gpu_code=bool(code or selection.data),
             rules=self._rules_used(node, {*selection.external, *selection.private}),
             supplied=self._supplied(selection),
             uses_glibc_compat=any(lowering.uses_compat for lowering in lowerings.values()),
@@ -188,6 +213,18 @@ def _lowering(library: Library, floor: str | None) -> Lowering:
     """Find out what the library will need in its package. A floor is never raised."""
     needed = glibc_needed_by([library.elf])
     return lowering_of(library.path, min(parse_glibc(floor), needed) if floor else needed)
+
+
+def _loop_error(loop: list[str]) -> MachineError:
+    last, first = loop[-2:]
+    return MachineError(
+        f"This ROCm's components need each other in a loop: {' -> '.join(loop)}.",
+        rule_to_add(
+            f"{last}-without-{first}",
+            f"Conda packages cannot form a loop, and {first} brings {last} with it.",
+            f'set.not_needed.{last} = ["{first}"]',
+        ),
+    )
 
 
 def _library_sources(options: Options) -> dict[str, str]:

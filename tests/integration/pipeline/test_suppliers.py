@@ -1,28 +1,14 @@
-"""AMD's repository is a stand-in on loopback: AMD's names and layout around a real compiler."""
+"""What a build does when its ROCm is absent, or lacks something."""
 
 import pytest
 import yaml
 
 from rocforge.verify.report import read_report
-from support.apt_repository import amd_mirror
 from support.builds import User, provenance_of
 from support.http_server import unreachable
-from support.standin_magma import standin_magma
 from support.standin_rocm import copy_of, standin_rocm
 
 pytestmark = pytest.mark.real
-
-
-@pytest.mark.parametrize(("rocm", "version"), [("5.4", "5.4.2"), ("5.3", "5.3.0")])
-def test_amd_supplies_a_build_root(settings, tmp_path, rocm, version):
-    source = standin_magma(tmp_path / "source", generated=False)
-    with amd_mirror(settings, version) as (mirrored, _):
-        user = User(tmp_path, {"ROCFORGE_AMD_REPOSITORY": mirrored.amd_repository, "ROCM_PATH": ""})
-        user.build(rocm, source, "--supplier=amd", "--os=debian12")
-    assert read_report(user.package(f"magma-rocm{rocm}")).smoke_passed
-    record = provenance_of(user.package("rocforge-rocblas"))
-    assert record["supplier"] == "amd"
-    assert record["supplied"]["packages"]["rocblas"]["version"].startswith(version)
 
 
 @pytest.mark.parametrize("supplier", [(), ("--supplier", "local")])

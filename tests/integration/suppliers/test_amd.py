@@ -16,7 +16,7 @@ KEY = "-----BEGIN PGP PUBLIC KEY BLOCK-----\n\nmQ==\n-----END PGP PUBLIC KEY BLO
 
 
 def repositories(settings, version="5.4.2"):
-    return amd_repositories(version, version, "jammy", "jammy", settings)
+    return amd_repositories(version, f"amdgpu/{version}", "jammy", "jammy", settings)
 
 
 @pytest.fixture

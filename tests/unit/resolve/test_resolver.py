@@ -48,7 +48,7 @@ def test_magma_is_pinned_by_a_hash_or_a_commit(rocm):
         ("5.3", None, {"libtinfo6", "python", "amdgpu-target-flag"}, {"libtinfo5"}),
         ("5.4", "CentOS 7", {"libtinfo5", "python"}, {"libtinfo6", "lib64", "multiarch"}),
         ("5.5", "almalinux8", {"libtinfo6", "libdrm"}, {"amdgpu-target-flag"}),
-        ("7.0.0rc1", None, {"amdgpu-30.10"}, {"amdgpu-30.20"}),
+        ("7.0.0rc1", None, {"amd-graphics", "rocblas-hipblaslt"}, {"hipblaslt-hipblas"}),
     ],
 )
 def test_which_rules_apply(rocm, os, present, absent):

@@ -1,5 +1,6 @@
 """Finding a component's files, and the libraries that must come with them."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,12 @@ from rocforge.elf.linkage import is_elf
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import MachineError
 
-_LICENCE_DIRS = ("share/doc", "*/share/doc", "/usr/share/doc", "/usr/share/licenses")
+_LICENCE_DIRS = ("share/doc", "*/share/doc", ".", "/usr/share/doc", "/usr/share/licenses")
 _LICENCE_FILES = ("copyright", "licen[cs]e*", "copying*", "notice*")
+
+
+class NotInstalledError(MachineError):
+    """The ROCm does not have the component at all."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ def select(spec: RepackSpec, tree: Tree) -> Selection:
         if library:
             libraries[library.elf.soname or name] = library
         elif name in spec.libraries:
-            raise MachineError(
+            raise NotInstalledError(
                 f"{name} is not in {tree.rocm_path} (looked in {', '.join(spec.library_dirs)}).",
                 f"Install ROCm's {spec.component}.",
             )
@@ -89,6 +94,12 @@ def select(spec: RepackSpec, tree: Tree) -> Selection:
     )
 
 
+def rule_to_add(name: str, reason: str, *settings: str) -> str:
+    """Return the advice to add a rule, with the rule written out."""
+    lines = ["[[rule]]", f"name = {json.dumps(name)}", f"reason = {json.dumps(reason)}", *settings]
+    return "\n    ".join(["Add this to the file that ROCFORGE_RULES names:", *lines])
+
+
 def _find(tree: Tree, folders: Iterable[str], *patterns: str) -> Library | None:
     matches = (path for folder in folders for p in patterns for _, path in tree.glob([folder], p))
     return next((Library.read(path) for path in matches if is_elf(path)), None)
@@ -102,9 +113,15 @@ def _find_private(
     if any(fnmatchcase(soname, pattern) for pattern in spec.external):
         return None
     if _licence_folders(spec, soname) is None:
+        name, key = soname.partition(".so")[0], json.dumps(soname)
         raise MachineError(
             f"No rule says where {soname} comes from ({' -> '.join(chain)}).",
-            "Add one that sets `from_conda` or `private`; see docs/catalog.md.",
+            rule_to_add(
+                f"ship-{name}",
+                f"{chain[-2]} links it.",
+                f"set.private = {{ {key} = {json.dumps(f'{name}*')} }}  # its folder in share/doc",
+                f'# Or, if conda-forge has it: set.from_conda = {{ {key} = "PACKAGE" }}',
+            ),
         )
     origin = str(tree.inside(user.path.parent))
     run_path = [

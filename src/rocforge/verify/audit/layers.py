@@ -12,15 +12,14 @@ from rocforge.catalog.optional import OptionalLibrary, optional_library
 from rocforge.catalog.targets import GENERIC, GpuTarget, sorted_targets
 from rocforge.elf.bundles import FATBIN, bundles_of, serves
 from rocforge.elf.image import open_image
-from rocforge.elf.kernel_data import target_of
+from rocforge.elf.kernel_data import CODE_SUFFIXES, targets_of, tensile_parts
 from rocforge.errors import InputError
 from rocforge.verify.audit.audit_target import AuditTarget
 from rocforge.verify.audit.contents import Binary, Contents, reason
-from rocforge.verify.audit.formats import kpack, tensile
+from rocforge.verify.audit.formats import kpack
 from rocforge.verify.audit.lookups import data_folder, files_in
 
 MOST_TARGETS = 200
-_CODE = (".co", ".hsaco")
 _UNKNOWN: Mapping[frozenset[GpuTarget], int] = {frozenset(): 1}
 
 
@@ -107,11 +106,11 @@ def find_layers(contents: Contents) -> Iterator[Layer]:
     for folder, optional in sorted(owners.items()):
         files = files_in(folder, contents.audited)
         # Code beside a lone library was not met in a walk, and must be read all the same.
-        code = {folder / file for file in files if file.endswith(_CODE)}
+        code = {folder / file for file in files if file.endswith(CODE_SUFFIXES)}
         contents.code_files += sorted(code - set(contents.code_files))
         yield _limited(_kernels(folder, files, optional))
     for folder in sorted(databases):
-        if targets := _targets(files_in(folder, contents.audited)):
+        if targets := targets_of(files_in(folder, contents.audited)):
             yield _limited(Layer(folder, "databases", {targets: 1}, optional_library("miopen")))
 
 
@@ -154,20 +153,10 @@ def _kpack_targets(
         for file in files_in(real, audited) if real else ():
             if file == name or (placeholder and file.startswith(start) and file.endswith(end)):
                 names.append(file.removeprefix(start) if placeholder else file)
-    return _targets(names)
+    return targets_of(names)
 
 
 def _kernels(folder: Path, files: list[str], optional: OptionalLibrary | None) -> Layer:
-    """Tensile needs an index that covers the GPU, and the helper kernels for it."""
-    code = [file for file in files if file.endswith(_CODE)]
-    helpers = _targets(file for file in code if Path(file).name.startswith(tensile.HELPERS))
-    # Not every optional library has helpers.
-    parts = [_targets(code), *([helpers] if helpers or not optional else [])]
-    indexes = [file for file in files if tensile.INDEX.fullmatch(Path(file).name)]
-    if not indexes or all(map(target_of, indexes)):
-        parts.append(_targets(indexes))
+    # Not every optional library has helper kernels.
+    parts = tensile_parts(files, needs_helpers=not optional)
     return Layer(folder, "kernels", Counter(parts), optional)
-
-
-def _targets(files: Iterable[str]) -> frozenset[GpuTarget]:
-    return frozenset(filter(None, map(target_of, files)))

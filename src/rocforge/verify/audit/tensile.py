@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from rocforge.catalog.targets import GpuTarget, sorted_targets
-from rocforge.elf.kernel_data import target_of
+from rocforge.elf.kernel_data import TENSILE_HELPERS, TENSILE_INDEX, target_of
 from rocforge.errors import InputError
 from rocforge.verify.audit.contents import reason
 from rocforge.verify.audit.evidence import Evidence, Fault, error, warning
@@ -32,7 +32,7 @@ def _folder(evidence: Evidence, layer: Layer) -> Iterator[Fault]:
         if not name.startswith("TensileLibrary") or not name.endswith((".dat", ".yaml")):
             continue
         try:
-            if tensile.INDEX.fullmatch(name):
+            if TENSILE_INDEX.fullmatch(name):
                 yield from _index(evidence, layer, file, tensile.read_index(path), files)
             else:
                 tensile.read_whole(path)
@@ -54,7 +54,7 @@ def _index(
             descriptions.add(match[1])
 
     # The helper kernels tell which GPUs, in which modes, the folder is meant for.
-    helpers = (other for other in files if PurePosixPath(other).name.startswith(tensile.HELPERS))
+    helpers = (other for other in files if PurePosixPath(other).name.startswith(TENSILE_HELPERS))
     own = target_of(file)
     for gpu in sorted_targets(filter(None, map(target_of, helpers))):
         if own and not (gpu.may_run_on(own) or own.may_run_on(gpu)):

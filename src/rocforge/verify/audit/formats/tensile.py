@@ -9,9 +9,6 @@ import msgspec
 from rocforge.elf.span import open_span
 
 LARGEST = 1 << 30
-INDEX = re.compile(r"TensileLibrary(?:_lazy)?(_gfx[\w+-]+)?\.(?:dat|yaml)(?:\.\w+)?")
-HELPERS = "Kernels.so"
-"""The start of the name of the code object that every GPU needs."""
 
 # An index can exceed 100 MB, and gigabytes once decoded, so its strings are found in the bytes.
 # In MessagePack a short string's length comes just before it.

@@ -1,0 +1,37 @@
+"""Whole builds from AMD's repository, which is a stand-in on loopback."""
+
+import pytest
+
+from rocforge.verify.report import read_report
+from support.apt_repository import amd_mirror
+from support.builds import User, contents, provenance_of
+from support.standin_magma import standin_magma
+
+pytestmark = pytest.mark.real
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("version", "arch"),
+    [
+        slow("5.1.1", "gfx906"),
+        ("5.4.2", "gfx90a"),
+        slow("6.2.4", "gfx90a"),
+        slow("6.4.3", "gfx90a"),
+        # hipBLASLt lacks this GPU, and MAGMA's Makefile does not know it.
+        ("7.2.0", "gfx1102"),
+    ],
+)
+def test_a_magma_checkout_builds(settings, tmp_path, version, arch):
+    source = standin_magma(tmp_path / "source", generated=False)
+    with amd_mirror(settings, version) as (mirrored, _):
+        user = User(tmp_path, {"ROCFORGE_AMD_REPOSITORY": mirrored.amd_repository, "ROCM_PATH": ""})
+        user.build(version[:3], source, "--supplier=amd", "--os=debian12", f"--arch={arch}")
+    assert read_report(user.package(f"magma-rocm{version[:3]}")).smoke_passed
+    record = provenance_of(user.package("rocforge-rocblas"))
+    assert record["supplier"] == "amd"
+    assert record["supplied"]["packages"]["rocblas"]["version"].startswith(version)
+    assert any(name.endswith("LICENSE.txt") for name in contents(user.package("rocforge-comgr")))
