@@ -28,6 +28,9 @@ class Builder(Protocol):
     @property
     def name(self) -> str: ...
 
+    def prepare(self, settings: Settings, progress: Progress) -> object:
+        """Install the builder, unless the cache has it. The other methods do so too."""
+
     def build(self, recipe: Recipe, site: BuildSite) -> Path:
         """Return the package, which lasts until the next call."""
 

@@ -8,14 +8,18 @@ from pathlib import Path
 from rocforge.builders.base import Builder, BuildSite
 from rocforge.builders.build_log import Meter, run_logged
 from rocforge.errors import BuildError
+from rocforge.progress import Progress
 from rocforge.recipe.recipe import Recipe, write_recipes
 from rocforge.recipe.tool import LAUNCHER, TOOL_REQUIREMENTS, tool_files
-from rocforge.system.cache import remove_tree
+from rocforge.settings import Settings
+from rocforge.system import cache
 from rocforge.system.cache_layout import cache_folder
 from rocforge.system.conda import tool_environment
+from rocforge.system.process import Log
 
 # `normalize_archive` compresses the package again, so here the quickest level will do.
 _ARCHIVE_SETTINGS = {"pkg_format": "2", "zstd_compression_level": 1}
+_IMPORTED_LATER = ("conda.cli.main", "conda_libmamba_solver.plugin", "conda_package_handling.api")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class CondaBuild:
     name: str
     requirement: str
     program: str
+    module: str
+    """The module that `program` runs."""
     archive_settings: Mapping[str, object] = field(default_factory=_ARCHIVE_SETTINGS.copy)
 
     @property
@@ -30,8 +36,28 @@ class CondaBuild:
         """What its environment holds. The repackaging tool runs in that environment too."""
         return (self.requirement, *TOOL_REQUIREMENTS)
 
+    def prepare(self, settings: Settings, progress: Progress) -> Path:
+        """Return the builder's environment, with bytecode for the modules that a build imports.
+
+        The installer writes none, and nor can a build, which sees the environment read-only.
+        """
+        tools = tool_environment(self.specs, settings, progress)
+
+        def import_once(_: Path) -> None:
+            modules = ", ".join((self.module, *_IMPORTED_LATER))
+            Log.start(f"start-{self.name}", settings).run(
+                [tools / "bin/python", "-I", "-c", f"import {modules}"],
+                failure=f"{self.name} does not start",
+                next_step="`rocforge cache --clear tools` has it installed again.",
+            )
+
+        cache.ensure(tools / "imported", import_once, progress)
+        return tools
+
     def build(self, recipe: Recipe, site: BuildSite) -> Path:
-        self._run(recipe, site, ["--no-test"], f"Building {recipe.name} failed")
+        # Activating even an empty environment starts conda three more times.
+        options = ["--no-test", *([] if recipe.has_environment else ["--no-activate"])]
+        self._run(recipe, site, options, f"Building {recipe.name} failed")
         package = _work(site) / "out/linux-64" / recipe.file_name
         if not package.is_file():
             raise BuildError(
@@ -43,8 +69,8 @@ class CondaBuild:
         self._run(recipe, site, ["--source"], f"A patch does not apply to {recipe.name}")
 
     def _run(self, recipe: Recipe, site: BuildSite, options: Sequence[str], failure: str) -> None:
-        tools, work = tool_environment(self.specs, site.settings, site.progress), _work(site)
-        remove_tree(work)
+        tools, work = self.prepare(site.settings, site.progress), _work(site)
+        cache.remove_tree(work)
         (folder,) = write_recipes([recipe], work / "recipe")
         conda_forge = site.settings.conda_forge
         command = [
@@ -101,9 +127,11 @@ class CondaBuild:
         }
 
 
-CONDA_BUILD = CondaBuild("conda-build", "conda-build>=24.5", "conda-build")
+CONDA_BUILD = CondaBuild(
+    "conda-build", "conda-build>=24.5", "conda-build", "conda_build.cli.main_build"
+)
 # boa needs an older conda-build, so it has an environment of its own.
-BOA = CondaBuild("boa", "boa>=0.17", "conda-mambabuild")
+BOA = CondaBuild("boa", "boa>=0.17", "conda-mambabuild", "boa.cli.mambabuild")
 BUILDERS: Mapping[str, Builder] = {builder.name: builder for builder in (CONDA_BUILD, BOA)}
 
 
@@ -141,5 +169,5 @@ def _log(recipe: Recipe, site: BuildSite) -> Path:
 def _forget_local_packages(site: BuildSite) -> None:
     """Their unpacked copies are large, and conda would trust them by name alone."""
     for package in site.channel.glob("*/*.conda"):
-        remove_tree(site.workspace.downloads / package.stem)
+        cache.remove_tree(site.workspace.downloads / package.stem)
         (site.workspace.downloads / package.name).unlink(missing_ok=True)

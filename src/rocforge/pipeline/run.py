@@ -9,12 +9,12 @@ from pathlib import Path
 
 from rocforge.builders.base import Builder, BuildSite
 from rocforge.builders.conda_build import CONDA_BUILD
-from rocforge.builders.normalize import normalize_archive
 from rocforge.channel.folder import add_to_folder
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.errors import InputError, MachineError
 from rocforge.pipeline import glibc_floor
+from rocforge.pipeline.packaging import build_packages
 from rocforge.pipeline.render import render, render_standalone, with_inputs
 from rocforge.pipeline.reuse import Published
 from rocforge.pipeline.verification import prove
@@ -28,11 +28,10 @@ from rocforge.sources.obtain import with_addressable_sources, with_sources
 from rocforge.suppliers.base import NoRocmError, RocmInstall
 from rocforge.suppliers.measure import measure
 from rocforge.suppliers.registry import provide_rocm
+from rocforge.suppliers.space import working_space
 from rocforge.system import cache, housekeeping
 from rocforge.system.workspace import require_usable_folders, workspace
 from rocforge.verify.report import read_report, write_report
-
-_SCRATCH_NEEDED = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -116,43 +115,10 @@ def _are_verified(packages: Sequence[Path], output: Path) -> bool:
 
 def _build_and_verify(job: Job, graph: Graph, recipes: Sequence[Recipe], site: BuildSite) -> None:
     folder, progress = site.workspace.folder, site.progress
-    cache.require_space(folder, _SCRATCH_NEEDED, "Building")
-    add_to_folder(site.channel, [])
-    _try_patches(recipes, job.builder, site)
-    for number, recipe in enumerate(recipes, 1):
-        with progress.step(f"[{number}/{len(recipes)}] {recipe.stem}"):
-            taken = job.published and job.published.download(recipe.file_name, folder)
-            if taken:
-                progress.note("    taken from the channel")
-            package = taken or _package(recipe, job.builder, site)
-            glibc_floor.check_built(recipe, package, site.settings, progress)
-            add_to_folder(site.channel, [package])
-
+    cache.require_space(folder, working_space(graph, site.rocm.size), "Building")
+    build_packages(recipes, job.builder, site, job.published)
     reports = prove(graph, recipes, site.channel, folder / "test", site.settings, progress)
     staged = [site.channel / SUBDIR / recipe.file_name for recipe in recipes]
     for package in staged:
         write_report(package, reports[package.name])
     add_to_folder(job.output, staged)
-
-
-def _try_patches(recipes: Sequence[Recipe], builder: Builder, site: BuildSite) -> None:
-    """conda-build would only find out once all that lies under the patched package is built."""
-    patched = {
-        recipe.node.name: recipe
-        for recipe in recipes
-        if recipe.node and recipe.is_patched and not cache.use(_cached(recipe, site.settings))
-    }
-    for name, recipe in patched.items():
-        with site.progress.step(f"Trying the patches for {name}"):
-            builder.try_patches(recipe, site)
-
-
-def _package(recipe: Recipe, builder: Builder, site: BuildSite) -> Path:
-    def make(folder: Path) -> None:
-        normalize_archive(builder.build(recipe, site), recipe, folder / recipe.file_name, site.jobs)
-
-    return cache.ensure(_cached(recipe, site.settings), make, site.progress) / recipe.file_name
-
-
-def _cached(recipe: Recipe, settings: Settings) -> Path:
-    return settings.cache / "packages" / recipe.stem

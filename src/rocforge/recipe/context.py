@@ -10,7 +10,7 @@ from rocforge.catalog.model import CxxAbi, Profile, Source
 from rocforge.recipe.glibc_compat import COMPAT_SPEC
 from rocforge.recipe.provenance import provenance_of
 from rocforge.recipe.recipe import ARCHIVE_FORMAT, CONFIG, PROVENANCE, Recipe, folder_name
-from rocforge.recipe.spec import PackageSpec, data_files, our_requirements
+from rocforge.recipe.spec import FRAME, PackageSpec, data_files, our_requirements
 from rocforge.recipe.templates import cmake_cache, render_template
 from rocforge.recipe.tool import TOOL_NAME, TOOL_VERSION
 from rocforge.resolve.graph import Node
@@ -85,6 +85,7 @@ class RecipeContext:
             tests=tests,
             reads=[Path(node.source.path)] if node.source and node.source.path else [],
             costs=spec.costs,
+            has_environment=self._has_environment(spec),
         )
 
     def _glibc_variables(self, node: Node) -> dict[str, str]:
@@ -92,6 +93,10 @@ class RecipeContext:
         if not (floor := node.platform.glibc.version):
             return {}
         return {"GLIBC_FLOOR": floor} | ({"GLIBC_FLOOR_MAY_RISE": "1"} if self.builder else {})
+
+    def _has_environment(self, spec: PackageSpec) -> bool:
+        is_plain = spec.template == FRAME and not spec.node.source
+        return bool(not is_plain or spec.host or self.tool_requirements)
 
     def _located(self, source: Source) -> Source:
         """The source as conda-build is told of it. Others fetch it from where it came from."""

@@ -44,4 +44,5 @@ def compat_recipe(is_standalone: bool) -> Recipe:
         folder=COMPAT_PACKAGE,
         files={**files, "meta.yaml": meta(build)},
         tools=() if is_standalone else OLD_TOOLCHAIN,
+        has_environment=is_standalone,
     )

@@ -79,7 +79,10 @@ def metapackage(
         summary=summary,
         script=script,
     )
-    return Recipe(name, version, build, folder or name, {"meta.yaml": meta}, targets=targets)
+    files = {"meta.yaml": meta}
+    return Recipe(
+        name, version, build, folder or name, files, targets=targets, has_environment=False
+    )
 
 
 def _selectors(platform: Platform, targets: TargetSet) -> list[Recipe]:

@@ -45,6 +45,8 @@ class Recipe:
     """Files and folders of this machine that the recipe names."""
     costs: Mapping[str, float] = field(default_factory=dict)
     """Relative compile times by source file, 1 being usual, for telling the time left."""
+    has_environment: bool = True
+    """False if it has no build or host requirement, so that building it installs nothing."""
 
     @property
     def stem(self) -> str:

@@ -11,6 +11,9 @@ from rocforge.resolve.request import TargetSet
 from rocforge.resources import DATA
 from rocforge.suppliers.measure import repack_spec_for
 
+FRAME = "recipes/common/meta.yaml.j2"
+"""The template that the others extend. By itself it has no build requirement."""
+
 
 @dataclass(frozen=True)
 class PackageSpec:
@@ -19,7 +22,7 @@ class PackageSpec:
     """The set of GPUs that the package is for, or None if it serves every set."""
     files: Mapping[str, bytes]
     """What goes into the recipe's folder beside meta.yaml."""
-    template: str = "recipes/common/meta.yaml.j2"
+    template: str = FRAME
     name: str | None = None
     """The package's name, if it is not the node's."""
     python: str | None = None

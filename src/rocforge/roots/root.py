@@ -43,12 +43,15 @@ class Root:
         return {file: package for package in self.packages.values() for file in package.files}
 
 
-def ensure_root(spec: RootSpec, settings: Settings, progress: Progress) -> Root:
-    """Return the root for `spec`, ready for `Bubblewrap`. It is made unless the cache has it."""
+def ensure_root(spec: RootSpec, settings: Settings, progress: Progress, reserve: int = 0) -> Root:
+    """Return the root for `spec`, ready for `Bubblewrap`. It is made unless the cache has it.
+
+    Nothing is downloaded unless `reserve` bytes would be left for the work that follows.
+    """
     host_tools.require_namespaces(settings, progress)
     folder = cache.ensure(
         _folder(spec, settings),
-        lambda folder: _make(folder, spec, settings, progress),
+        lambda folder: _make(folder, spec, settings, progress, reserve),
         progress,
         resume=True,
     )
@@ -71,7 +74,9 @@ def _read(folder: Path) -> Root:
     return Root(folder / "root", {package.name: package for package in packages})
 
 
-def _make(folder: Path, spec: RootSpec, settings: Settings, progress: Progress) -> None:
+def _make(
+    folder: Path, spec: RootSpec, settings: Settings, progress: Progress, reserve: int
+) -> None:
     root = folder / "root"
     log = Log.start(f"root-{folder.name}", settings)
     cache.remove_tree(root)
@@ -79,7 +84,7 @@ def _make(folder: Path, spec: RootSpec, settings: Settings, progress: Progress) 
     store = Store(settings, log, progress)
     # Two roots of one suite take turns here, or both would download what they have in common.
     with cache.locked(settings.cache / "debs" / spec.suite, progress):
-        store.add(debs, locate, folder / "archives", f"The build root of {spec.suite}")
+        store.add(debs, locate, folder / "archives", f"Building in {spec.suite}", reserve)
     with progress.step(f"Making the build root of {spec.suite}"):
         unpack.prepare(root)
         packages = []

@@ -1,5 +1,6 @@
 """The store of unpacked Debian packages, from which every root takes its files by hard link."""
 
+import io
 import os
 import threading
 from collections import Counter
@@ -40,7 +41,9 @@ class Store:
     def files_of(self, deb: Deb) -> Path:
         return self._entry(deb) / "files"
 
-    def add(self, debs: Sequence[Deb], locate: Locator, archives: Path, purpose: str) -> None:
+    def add(
+        self, debs: Sequence[Deb], locate: Locator, archives: Path, purpose: str, reserve: int = 0
+    ) -> None:
         """Make sure that the store has `debs`. Downloads wait in `archives` to be unpacked."""
         self._adopt(self._missing(debs))
         if missing := self._missing(debs):
@@ -48,12 +51,20 @@ class Store:
             download = sum(deb.size for deb in missing)
             unpacked = sum(deb.installed_size for deb in missing)
             archives.mkdir(parents=True, exist_ok=True)
-            cache.require_space(archives, download + unpacked + _SPARE_BYTES, purpose)
+            # The downloads are gone by the time that the reserve is used.
+            spare = max(download + _SPARE_BYTES, reserve if self._shares_disk_with_scratch else 0)
+            cache.require_space(archives, unpacked + spare, purpose)
             urls = {deb: locate(deb) for deb in missing}
             sizes = f"{download / 1e6:.0f} MB, {unpacked / 1e9:.1f} GB unpacked"
             with self._progress.step(f"Downloading {len(missing)} packages ({sizes})"):
                 self._download_and_unpack(urls, archives)
         cache.remove_tree(archives)
+
+    @property
+    def _shares_disk_with_scratch(self) -> bool:
+        scratch = self._settings.scratch
+        nearest = next(filter(Path.exists, (scratch, *scratch.parents)))
+        return nearest.stat().st_dev == self._settings.cache.stat().st_dev
 
     def _entry(self, deb: Deb) -> Path:
         return self._settings.cache / "debs" / deb.sha256
@@ -114,7 +125,7 @@ class Store:
         cache.ensure(
             self._entry(deb),
             lambda entry: unpack.extract(file, entry / "files", self._log),
-            self._progress,
+            Progress(io.StringIO()),  # two suites share many packages, and each wait is short
         )
         file.unlink()
 

@@ -33,6 +33,8 @@ class RocmInstall:
     """None for a ROCm that is installed on this machine."""
     has_own_versions: bool = False
     """Whether each system package is versioned as the library in it, and not as the release."""
+    size: int = 0
+    """The bytes that its libraries take with the code for every GPU, or 0 if that is not known."""
 
     @property
     def sandbox(self) -> Sandbox:

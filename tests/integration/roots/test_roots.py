@@ -10,7 +10,6 @@ import pytest
 
 from rocforge.errors import MachineError
 from rocforge.files import sha256_of
-from rocforge.roots import store
 from rocforge.roots.apt import available_versions
 from rocforge.roots.root import RootSpec, cached_root, ensure_root
 from support.debian_archive import Archive
@@ -92,14 +91,13 @@ def test_an_interrupted_root_fetches_nothing_twice(tiny, server, fetched, progre
     assert sum("base_" in path for path in fetched()) == 1
 
 
-def test_failures_come_before_any_package_is_fetched(tiny, fetched, progress, monkeypatch):
+def test_failures_come_before_any_package_is_fetched(tiny, fetched, progress):
     with pytest.raises(MachineError, match="Unable to locate package nonesuch"):
         ensure_root(replace(SPEC, packages=("nonesuch",)), tiny, progress)
     with pytest.raises(MachineError, match="broken : Depends: absent"):
         ensure_root(replace(SPEC, packages=("broken",)), tiny, progress)
-    monkeypatch.setattr(store, "_SPARE_BYTES", 10**18)
-    with pytest.raises(MachineError, match="GB is free"):
-        ensure_root(SPEC, tiny, progress)
+    with pytest.raises(MachineError, match=r"needs 1000000\.0 GB in .* GB is free"):
+        ensure_root(SPEC, tiny, progress, reserve=10**15)
     assert fetched() == []
 
 
