@@ -1,6 +1,6 @@
 """The locks in recipes/locks, which fix Debian's packages and source files by version and hash.
 
-Reading one needs neither apt nor the network. docs/hosts.md describes the format.
+Reading one needs neither apt nor the network. docs/locks.md describes the format.
 """
 
 from collections.abc import Iterable
@@ -40,11 +40,17 @@ class DebianLock(msgspec.Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     revision: int
     """Rises whenever a refresh changes a package."""
+    digest: str
+    """A hash of the packages as they were when the revision rose. Adding one leaves it alone."""
     snapshots: dict[str, str]
     """For each of Debian's archives, a time at which it held these packages."""
     absent: tuple[str, ...] = ()
     """Names that were asked for and that the suite does not have."""
     packages: dict[str, Deb]
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: deb.version for name, deb in self.packages.items()}
 
     def closure(self, names: Iterable[str]) -> list[Deb]:
         """Return the named packages and all that they depend on. Unknown names are left out."""

@@ -78,6 +78,16 @@ class Source(Entry, frozen=True):
     def is_remote(self) -> bool:
         return bool(self.url or self.debian or self.git)
 
+    @property
+    def debian_files(self) -> dict[str, Mapping[str, str]]:
+        """Where each of its files is in Debian's archive, by SHA-256."""
+        if not self.debian:
+            return {}
+        files = {str(self.sha256): self.debian}
+        if packaging := self.debian.get("packaging_sha256"):
+            files[packaging] = {**self.debian, "file": "*.debian.tar.*"}
+        return files
+
     def __str__(self) -> str:
         if self.debian:
             return f"Debian's source package {self.debian['package']} ({self.debian['suite']})"

@@ -15,7 +15,7 @@ from rocforge.settings import Settings
 from rocforge.system import cache
 from rocforge.system.process import Log
 
-KEYRING_LOCK = "keyrings"
+KEYRING_LOCK, KEYRING_SUITE = "keyrings", "trixie"
 _HOST = Path("/")
 
 

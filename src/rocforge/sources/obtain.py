@@ -170,7 +170,7 @@ def _with_packaging(
     def make(place: Path) -> None:
         with progress.step(f"Fetching {source}"):
             _unpack(_fetch(source, settings, progress), place)
-            packaging = replace(source, debian={**where, "file": "*.debian.tar.*"}, sha256=digest)
+            packaging = replace(source, debian=source.debian_files[digest], sha256=digest)
             _unpack(_fetch(packaging, settings, progress), place, "source/debian")
 
     name = cache.digest(str(source.sha256), digest)

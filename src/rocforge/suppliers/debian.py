@@ -1,9 +1,12 @@
 """The `debian` supplier: Debian's ROCm packages, unpacked into a build root."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePath
 
 from rocforge.catalog.catalog import Catalog
+from rocforge.catalog.debian_lock import load_lock
 from rocforge.catalog.model import Supplier
 from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError
@@ -13,9 +16,11 @@ from rocforge.resolve.offer import Offer
 from rocforge.resolve.request import Request
 from rocforge.roots.apt import available_versions
 from rocforge.roots.root import cached_root, ensure_root
+from rocforge.roots.selection import lock_of
 from rocforge.settings import Settings
 from rocforge.suppliers.base import RocmInstall, release_of, require_release, root_spec
 from rocforge.suppliers.detect import version_of
+from rocforge.suppliers.space import working_space
 
 _ROCM_PATH = PurePath("/usr")
 _HIP = "libamdhip64-dev"
@@ -40,17 +45,31 @@ class DebianSupplier:
                 f"Debian has ROCm {rocm}, not {request.rocm}.",
                 f"Ask for {rocm.release}, or use the amd supplier.",
             )
-        return Offer(release, rocm, catalog.systems[release.os], release.binaries)
+        system = catalog.systems[release.os]
+        offer = Offer(release, rocm, system, release.binaries)
+        lock = load_lock(str(system.suite))
+        return replace(offer, revision=lock.revision, lock=lock.digest) if lock else offer
 
     def provide(self, graph: Graph, settings: Settings, progress: Progress) -> RocmInstall:
         platform = graph.platform
-        packages = [name for node in graph.repackaged for name in node.component.debian]
-        spec = root_spec(platform.system, [*packages, *graph.listed("root_packages")])
+        spec = root_spec(platform.system, packages_for(graph))
         if not cached_root(spec, settings):
-            # sid moves on, which is better learnt before downloading gigabytes than after.
-            offered = available_versions(spec, [_HIP], settings).get(_HIP, "")
-            number = re.search(r"\d+\.\d+", offered)
-            require_release(platform, RocmVersion.parse(number[0]) if number else None)
-        root = ensure_root(spec, settings, progress)
+            # A suite that has no lock may have moved on, which is best learnt before downloading.
+            require_release(platform, release_in(available_versions(spec, [_HIP], settings)))
+        lock = lock_of(spec)
+        size = sum(deb.installed_size for deb in lock.closure(spec.packages)) if lock else 0
+        root = ensure_root(spec, settings, progress, reserve=working_space(graph, size))
         require_release(platform, version_of(_ROCM_PATH, root.path))
-        return RocmInstall(_ROCM_PATH, root, has_own_versions=True)
+        return RocmInstall(_ROCM_PATH, root, has_own_versions=True, size=size)
+
+
+def packages_for(graph: Graph) -> list[str]:
+    """Return the Debian packages that the graph's build root needs."""
+    repackaged = [name for node in graph.repackaged for name in node.component.debian]
+    return [*repackaged, *graph.listed("root_packages")]
+
+
+def release_in(versions: Mapping[str, str]) -> RocmVersion | None:
+    """Return the release of ROCm that packages of these versions make, which is that of HIP."""
+    number = re.search(r"\d+\.\d+", versions.get(_HIP, ""))
+    return RocmVersion.parse(number[0]) if number else None

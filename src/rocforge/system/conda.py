@@ -46,13 +46,19 @@ def tool_environment(specs: Sequence[str], settings: Settings, progress: Progres
     return cache.ensure(settings.cache / "tools" / name, make, progress)
 
 
-def refresh_tool_locks(settings: Settings, progress: Progress) -> Path:
-    """Solve each locked environment again, and return the lock's file. Nothing is installed."""
-    environments = {}
-    for specs in conda_lock.read_lock(conda_lock.LOCK):
-        with progress.step(f"Solving {', '.join(specs)}"):
-            environments[specs] = solve(specs, settings, conda_lock.OLDEST_GLIBC)
-    conda_lock.write_lock(conda_lock.LOCK, environments)
+def refresh_tool_locks(
+    settings: Settings, progress: Progress, *, keep_versions: bool = False
+) -> Path:
+    """Solve the locked environments again, or only the unsolved ones, and return the lock."""
+    old = conda_lock.read_lock(conda_lock.LOCK)
+    new = dict(old)
+    for specs, files in old.items():
+        if not (files and keep_versions):
+            with progress.step(f"Solving {', '.join(specs)}"):
+                new[specs] = solve(specs, settings, conda_lock.OLDEST_GLIBC)
+    has_changed = any(files and files != new[specs] for specs, files in old.items())
+    revision = conda_lock.read_revision(conda_lock.LOCK) + has_changed
+    conda_lock.write_lock(conda_lock.LOCK, new, revision)
     return conda_lock.LOCK
 
 

@@ -15,7 +15,8 @@ OLDEST_GLIBC = "2.17"
 
 _HEADER = """\
 # The conda-forge packages of each tool that rocforge installs, with their SHA-256.
-# `rocforge lock` solves each `specs` list again. To lock another tool, add its list first.
+# `rocforge lock tools` solves each `specs` list again. To lock another tool, add its list and run
+# `rocforge lock tools --keep-versions`.
 format = 1
 """
 
@@ -33,8 +34,13 @@ def read_lock(path: Path) -> dict[Specs, dict[str, str]]:
     return {key_of(entry["specs"]): entry.get("files", {}) for entry in environments}
 
 
-def write_lock(path: Path, environments: Mapping[Specs, Mapping[str, str]]) -> None:
-    lines = [_HEADER]
+def read_revision(path: Path) -> int:
+    """Return the number that rises whenever a refresh changes an environment."""
+    return int(tomllib.loads(path.read_text("utf-8")).get("revision", 0))
+
+
+def write_lock(path: Path, environments: Mapping[Specs, Mapping[str, str]], revision: int) -> None:
+    lines = [f"{_HEADER}revision = {revision}\n"]
     for specs, files in sorted(environments.items()):
         lines += ["[[environment]]", f"specs = {json.dumps(specs)}", "[environment.files]"]
         lines += [*(f'"{file}" = "{files[file]}"' for file in sorted(files)), ""]

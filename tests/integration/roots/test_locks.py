@@ -9,7 +9,7 @@ from rocforge.catalog.debian_lock import SourceLock, load_lock, lock_file, save_
 from rocforge.errors import MachineError
 from rocforge.files import sha256_of
 from rocforge.roots.apt import available_versions, fetch_source, find_source
-from rocforge.roots.refresh import complete_lock, refresh_lock
+from rocforge.roots.refresh import completed_lock, refreshed_lock
 from rocforge.roots.root import RootSpec, cached_root, ensure_root
 from rocforge.system.process import Log
 from support.debian_archive import SNAPSHOT
@@ -32,7 +32,10 @@ def with_package(name):
 @pytest.fixture
 def refresh(progress):
     def run(settings, *more):
-        return refresh_lock("tiny", "tiny", ["base", "second", *more], ["no"], settings, progress)
+        names = ["base", "second", *more]
+        lock = refreshed_lock(load_lock("tiny"), "tiny", names, ["no"], settings, progress)
+        save_lock("tiny", lock)
+        return lock
 
     return run
 
@@ -124,12 +127,15 @@ def test_the_revision_rises_when_a_locked_package_changes(tiny, later, refresh, 
     assert refresh(tiny) == first
     ensure_root(SPEC, tiny, progress)
 
-    larger = complete_lock(first, "tiny", ["lenient"], later, progress)
-    assert (larger.revision, larger.packages["library"]) == (0, first.packages["library"])
+    larger = completed_lock(first, "tiny", ["lenient"], later, progress)
+    assert (larger.revision, larger.digest) == (0, first.digest)
+    assert larger.versions == first.versions | {"lenient": "2"}
+    save_lock("tiny", larger)
     assert cached_root(SPEC, tiny)
 
     assert refresh(later) == load_lock("tiny")
     assert (load_lock("tiny").revision, load_lock("tiny").packages["base"].version) == (1, "2")
+    assert load_lock("tiny").digest != first.digest
     assert cached_root(SPEC, tiny) is None
 
 

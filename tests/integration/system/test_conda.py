@@ -56,7 +56,8 @@ def test_a_locked_tool_stays_as_it_was_until_the_lock_is_refreshed(locked, progr
     publish(index.parents[1], "newer", version="2")
     index.write_text(json.dumps({"packages": old | json.loads(index.read_text())["packages"]}))
     assert (tool_environment(["greeting"], locked, progress) / "text").read_text() == "locked"
-    refresh_tool_locks(locked, progress)
+    assert conda_lock.read_revision(refresh_tool_locks(locked, progress, keep_versions=True)) == 0
+    assert conda_lock.read_revision(refresh_tool_locks(locked, progress)) == 1
     assert (tool_environment(["greeting"], locked, progress) / "text").read_text() == "newer"
     assert "warning" not in shown.getvalue()
 

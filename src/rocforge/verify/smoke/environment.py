@@ -17,7 +17,7 @@ from rocforge.suppliers.base import SYSTEM_PATH, root_spec
 from rocforge.system.conda import UnsolvableError, create_environment
 from rocforge.verify.smoke.emulator import Emulator
 
-_ROOT_PACKAGES = ["g++", "libc6-dev"]
+ROOT_PACKAGES = ["g++", "libc6-dev"]
 _GPU_SETTINGS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
 _SECONDS_ALLOWED = 1800
 
@@ -184,5 +184,5 @@ def clean_system(
     """A root with no ROCm, and its glibc. `local` must do without one, so it gets this machine."""
     if supplier is Supplier.LOCAL:
         return HostSandbox(), None
-    root = ensure_root(root_spec(system, [*_ROOT_PACKAGES, *packages]), settings, progress)
+    root = ensure_root(root_spec(system, [*ROOT_PACKAGES, *packages]), settings, progress)
     return Bubblewrap(root.path), root.packages["libc6"].version.partition("-")[0]
