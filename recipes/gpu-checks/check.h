@@ -10,12 +10,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A program that does several things names the current one here, for the messages. */
+static const char *working_on = "";
+
 /* Every ROCm library's status is 0 for success. */
 #define REQUIRE(call) require_success((int)(call), #call)
 
 static inline void require_success(int status, const char *call) {
     if (status) {
-        fprintf(stderr, "error: %.*s gave status %d\n", (int)strcspn(call, "("), call, status);
+        int name_length = strcspn(call, "(");
+        fprintf(stderr, "error: %.*s gave status %d %s\n", name_length, call, status, working_on);
         exit(1);
     }
 }
@@ -47,5 +51,5 @@ static inline void compare(const double *gpu, const double *cpu, size_t count) {
         if (gap > difference || gap != gap) difference = gap; /* A NaN stays. */
         if (fabs(cpu[i]) > largest) largest = fabs(cpu[i]);
     }
-    printf("difference %g\n", difference / largest);
+    printf("difference %g %s\n", difference / largest, working_on);
 }

@@ -1,4 +1,4 @@
-"""What an installed PyTorch says and computes, as JSON: `python smoke.py build|cpu|gpu N`.
+"""`python smoke.py build|cpu`: prints as JSON what PyTorch says of itself, or computes on the CPU.
 
 rocforge.products.pytorch.checks judges the answers. This runs in the Python under test, maybe 3.7.
 """
@@ -28,14 +28,8 @@ def build():
     }
 
 
-def gpus():
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    properties = map(torch.cuda.get_device_properties, range(count))
-    return [getattr(gpu, "gcnArchName", gpu.name) for gpu in properties]
-
-
 def losses():
-    """The first and last of a small network that learns a sine."""
+    """Return the first and the last loss of a small network that learns a sine."""
     inputs = torch.linspace(-3, 3, 32).unsqueeze(1)
     model = torch.nn.Sequential(torch.nn.Linear(1, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
     optimiser = torch.optim.Adam(model.parameters(), lr=0.05)
@@ -50,13 +44,13 @@ def losses():
 
 
 def distance(ours, theirs):
-    return float(np.abs(ours.cpu().numpy() - theirs).max())
+    return float(np.abs(ours.numpy() - theirs).max())
 
 
 def spectrum_distance(matrix):
     """Eigenvalues come in no order, so each of NumPy's is matched with the nearest."""
-    ours = torch.linalg.eig(matrix)[0].cpu().numpy()
-    theirs = np.linalg.eigvals(matrix.cpu().numpy())
+    ours = torch.linalg.eig(matrix)[0].numpy()
+    theirs = np.linalg.eigvals(matrix.numpy())
     return float(np.abs(ours[:, None] - theirs).min(axis=0).max())
 
 
@@ -76,21 +70,8 @@ def linalg_errors():
     return errors
 
 
-def gpu_errors(device):
-    a, b = torch.randn(2, 64, 64)
-    image, weights = torch.randn(2, 3, 16, 16), torch.randn(4, 3, 3, 3)
-    convolve = torch.nn.functional.conv2d
-    return {
-        "matmul": distance(a.to(device) @ b.to(device), a.numpy() @ b.numpy()),
-        "convolution": distance(
-            convolve(image.to(device), weights.to(device)), convolve(image, weights).numpy()
-        ),
-        "eig": spectrum_distance(a.double().to(device)),
-    }
-
-
 def rocm_home():
-    """What extensions would be built against, if the hipcc on PATH were a link to a link."""
+    """Ask which ROCm extensions would be built against if hipcc were a link to a link."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         hipcc = folder / "rocm-9.9.9/bin/hipcc"
@@ -111,11 +92,8 @@ def rocm_home():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    if sys.argv[1] == "gpu":
-        torch.backends.cudnn.enabled = "without-miopen" not in sys.argv
-        answer = gpu_errors(f"cuda:{sys.argv[2]}")
-    elif sys.argv[1] == "build":
-        answer = {**build(), "gpus": gpus()}
+    if sys.argv[1] == "build":
+        answer = build()
     else:
         answer = {"losses": losses(), "linalg": linalg_errors(), "rocm_home": rocm_home()}
     print(json.dumps(answer))

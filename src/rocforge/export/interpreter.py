@@ -16,7 +16,7 @@ from rocforge.suppliers.base import SYSTEM_PATH, root_spec
 from rocforge.system.conda import create_environment
 from rocforge.system.host import host_glibc
 from rocforge.system.process import Log
-from rocforge.verify.smoke.environment import TestEnvironment, clean_system
+from rocforge.verify.smoke.environment import TestEnvironment, clean_system, dry_run_for
 
 
 def install_wheel(
@@ -27,7 +27,7 @@ def install_wheel(
     settings: Settings,
     progress: Progress,
 ) -> tuple[TestEnvironment, str]:
-    """The room in which pip has installed it, and whose Python that has.
+    """Return the environment into which pip has installed it, and whose Python that has.
 
     It is the system's own, unless the system has none of that version.
     """
@@ -53,7 +53,8 @@ def install_wheel(
     offline = ["--isolated", "install", "--no-index", "--no-compile", f"--find-links={wheelhouse}"]
     setting_up.run(prefix / "bin/python", "-m", "pip", *offline, wheel, *needs)
     whose = "the system's" if is_native else "conda-forge's"
-    return TestEnvironment(prefix, programs, sandbox), f"{whose} Python {built.python}"
+    environment = TestEnvironment(prefix, programs, sandbox, dry_run=dry_run_for(built.supplier))
+    return environment, f"{whose} Python {built.python}"
 
 
 def _download(

@@ -11,7 +11,7 @@ from rocforge.export.bundle import Bundle, Package
 from rocforge.export.export import Export
 from rocforge.export.libtorch import Libtorch
 from rocforge.export.manylinux import system_needs
-from rocforge.export.verification import Proof
+from rocforge.export.verification import ExportVerifier
 from rocforge.export.wheel import Wheel, python_files
 from rocforge.files import link_or_copy, sha256_of
 from rocforge.pipeline.package_info import PackageInfo, channel_of
@@ -33,7 +33,7 @@ from rocforge.verify.report import read_report, write_report
 _BLAS = "libblas * *openblas"
 # Nothing in the environment is run, so it can be solved for a machine that has any glibc.
 _ANY_GLIBC = "2.99"
-# Laid out, zipped, and unpacked again for the proof.
+# Laid out, zipped, and unpacked again to be verified.
 _COPIES = 3
 
 
@@ -65,11 +65,13 @@ def export(
             needs = system_needs(map(read_elf, filter(is_elf, files)))
             progress.note(f"    the system must provide {', '.join(needs)}")
         with progress.step("Testing it"):
-            proof = Proof(draft.export, archive, place.folder / "test", settings, progress)
+            verifier = ExportVerifier(
+                draft.export, archive, place.folder / "test", settings, progress
+            )
             if isinstance(draft, Wheel):
-                report = proof.of_wheel(draft)
+                report = verifier.of_wheel(draft)
             else:
-                report = proof.of_libtorch(draft, laid_out)
+                report = verifier.of_libtorch(draft, laid_out)
         link_or_copy(archive, result)
         write_report(result, report)
     return result

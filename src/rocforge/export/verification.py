@@ -1,4 +1,4 @@
-"""Proving an export: the archive itself is audited, then used where there is no ROCm or conda."""
+"""Verifying an export: the archive is audited, then used where there is no ROCm or conda."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,6 @@ from packaging.requirements import Requirement
 
 from rocforge.catalog.model import Supplier
 from rocforge.elf.linkage import is_elf
-from rocforge.errors import CheckFailedError
 from rocforge.export.archive import files_in
 from rocforge.export.bundle import FROM_THE_SYSTEM
 from rocforge.export.export import Export
@@ -22,26 +21,25 @@ from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.system.archives import unpack
 from rocforge.system.conda import tool_environment
-from rocforge.verify.audit import Audit, audit
+from rocforge.verify.driver import verify
 from rocforge.verify.report import Outcome, Report
-from rocforge.verify.smoke import libraries, require_passed, run_suite
-from rocforge.verify.smoke.environment import TestEnvironment, clean_system
+from rocforge.verify.smoke import libraries
+from rocforge.verify.smoke.environment import TestEnvironment, clean_system, dry_run_for
 
 _NOTHING_EXPORTED = "Nothing was exported."
 
 
 @dataclass(frozen=True)
-class Proof:
+class ExportVerifier:
     export: Export
     archive: Path
     folder: Path
-    """For whatever the proof unpacks and installs."""
+    """For whatever has to be unpacked and installed."""
     settings: Settings
     progress: Progress
 
     def of_wheel(self, wheel: Wheel) -> Report:
-        audited = self._audit(self.archive)
-        return self._report(audited, self._using_wheel(wheel))
+        return self._verify(self.archive, self._using_wheel(wheel))
 
     def of_libtorch(self, libtorch: Libtorch, laid_out: Path) -> Report:
         """An archive without its dependencies is given those that were left out of it."""
@@ -53,19 +51,19 @@ class Proof:
                 if not (place := unpacked / source.relative_to(laid_out)).exists():
                     place.parent.mkdir(parents=True, exist_ok=True)
                     os.link(source, place)
-        return self._report(self._audit(unpacked / TOP), self._using_libtorch(unpacked / TOP))
+        return self._verify(unpacked / TOP, self._using_libtorch(unpacked / TOP))
 
     def _using_wheel(self, wheel: Wheel) -> Iterator[Outcome]:
         built = self.export.built
         needs = [*wheel.requirements, *map(Requirement, _of_the_tests(built.depends))]
-        room, python = install_wheel(
+        environment, python = install_wheel(
             self.archive, needs, built, self.folder, self.settings, self.progress
         )
         yield Outcome("pip install", "passed", f"into {python}")
         yield from self._loading(
-            room, room.prefix / f"lib/python{built.python}/site-packages/torch"
+            environment, environment.prefix / f"lib/python{built.python}/site-packages/torch"
         )
-        yield from pytorch.checks(room, replace(built.subject, targets=self.export.targets))
+        yield from pytorch.checks(environment, replace(built.subject, targets=self.export.targets))
 
     def _using_libtorch(self, top: Path) -> Iterator[Outcome]:
         built, tools = self.export.built, ["cmake", "make"]
@@ -73,36 +71,28 @@ class Proof:
         cmake = Path("cmake")
         if built.supplier is Supplier.LOCAL:
             cmake = tool_environment(["cmake"], self.settings, self.progress) / "bin/cmake"
-        room = TestEnvironment(top, self.folder / "programs", sandbox)
-        room.folder.mkdir()
-        yield from self._loading(room, top)
-        yield pytorch.cmake_project(room, top, cmake)
+        environment = TestEnvironment(
+            top, self.folder / "programs", sandbox, dry_run=dry_run_for(built.supplier)
+        )
+        environment.folder.mkdir()
+        yield from self._loading(environment, top)
+        yield pytorch.cmake_project(environment, top, cmake)
 
-    def _loading(self, room: TestEnvironment, top: Path) -> Iterator[Outcome]:
+    def _loading(self, environment: TestEnvironment, top: Path) -> Iterator[Outcome]:
         paths = [path for path in sorted(top.glob("lib/**/lib*.so*")) if is_elf(path)]
-        return libraries.of_files(room, paths, self.export.targets, FROM_THE_SYSTEM)
+        return libraries.of_files(environment, paths, self.export.targets, FROM_THE_SYSTEM)
 
-    def _audit(self, path: Path) -> Audit:
-        result = audit([path], self.export.targets, self.folder)
-        for finding in result.findings:
-            self.progress.note(f"    audit {finding.severity}: {finding.file}: {finding.message}")
-        if not result.passed:
-            raise CheckFailedError(f"{self.archive.name} failed the audit.", _NOTHING_EXPORTED)
-        served = ", ".join(map(str, result.targets))
-        self.progress.note(f"    passed   audit: every layer serves {served}")
-        return result
-
-    def _report(self, audited: Audit, suite: Iterator[Outcome]) -> Report:
-        outcomes = run_suite("export", suite, self.progress)
-        require_passed(outcomes, _NOTHING_EXPORTED)
+    def _verify(self, path: Path, suite: Iterator[Outcome]) -> Report:
+        result = verify(path, self.export.targets, lambda _: suite, self.folder, self.progress)
+        result.require_passed(self.archive.name, _NOTHING_EXPORTED)
         return Report(
             file=self.archive.name,
             sha256=sha256_of(self.archive),
             rocm=self.export.built.subject.rocm.release,
             profile=self.export.built.profile,
-            targets=tuple(map(str, audited.targets)),
-            findings=audited.findings,
-            outcomes=tuple(outcomes),
+            targets=tuple(map(str, result.audit.targets)),
+            findings=result.audit.findings,
+            outcomes=result.outcomes,
         )
 
 

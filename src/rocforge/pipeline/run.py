@@ -17,7 +17,7 @@ from rocforge.pipeline import glibc_floor
 from rocforge.pipeline.packaging import build_packages
 from rocforge.pipeline.render import render, render_standalone, with_inputs
 from rocforge.pipeline.reuse import Published
-from rocforge.pipeline.verification import prove
+from rocforge.pipeline.verification import verify_build
 from rocforge.products import product_named
 from rocforge.progress import Progress
 from rocforge.recipe.context import RecipeContext
@@ -117,7 +117,7 @@ def _build_and_verify(job: Job, graph: Graph, recipes: Sequence[Recipe], site: B
     folder, progress = site.workspace.folder, site.progress
     cache.require_space(folder, working_space(graph, site.rocm.size), "Building")
     build_packages(recipes, job.builder, site, job.published)
-    reports = prove(graph, recipes, site.channel, folder / "test", site.settings, progress)
+    reports = verify_build(graph, recipes, site.channel, folder / "test", site.settings, progress)
     staged = [site.channel / SUBDIR / recipe.file_name for recipe in recipes]
     for package in staged:
         write_report(package, reports[package.name])

@@ -1,31 +1,37 @@
-"""Proving a build: each set of packages is installed, audited and smoke-tested."""
+"""Verifying conda packages: those of a build, or one that was built earlier or elsewhere."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import Profile
-from rocforge.catalog.targets import set_label
+from rocforge.catalog.targets import GpuTarget, set_label
+from rocforge.catalog.version import RocmVersion
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.channel.solver import Solver
 from rocforge.errors import CheckFailedError
+from rocforge.pipeline.package_info import PackageInfo, channel_of
+from rocforge.products import product_named
 from rocforge.progress import Progress
 from rocforge.recipe.recipe import Recipe
 from rocforge.resolve.graph import Graph
-from rocforge.resolve.request import TargetSet
 from rocforge.settings import Settings
 from rocforge.system.cache import remove_tree
-from rocforge.verify.audit import audit
-from rocforge.verify.report import Finding, Outcome, Report
-from rocforge.verify.smoke import TestedProduct, require_passed, smoke_test
-from rocforge.verify.smoke.environment import TestEnvironment, create_test_environment
+from rocforge.system.housekeeping import in_use
+from rocforge.system.workspace import workspace
+from rocforge.verify.driver import Verification, verify
+from rocforge.verify.report import Outcome, Report
+from rocforge.verify.smoke import TestedProduct, smoke_test
+from rocforge.verify.smoke.emulator import Emulator
+from rocforge.verify.smoke.environment import Installed, TestEnvironment, create_test_environment
 
 _NOTHING_ADDED = "Nothing was added to the channel."
 
 
-def prove(
+def verify_build(
     graph: Graph,
     recipes: Sequence[Recipe],
     channel: Path,
@@ -33,9 +39,16 @@ def prove(
     settings: Settings,
     progress: Progress,
 ) -> dict[str, Report]:
-    """Reports by file name. Raises if anything fails, so there are no failing ones."""
+    """Install and verify each set of packages, and return their reports by file name.
+
+    Any failure raises CheckFailedError, so all of the reports are passing ones.
+    """
+    platform = graph.platform
+    products = [
+        TestedProduct(node.name, node.version, platform.rocm, ()) for node in graph.products
+    ]
     reports: dict[str, Report] = {}
-    for targets in graph.platform.target_sets:
+    for targets in platform.target_sets:
         for python in graph.root.pythons or [None]:
             members = [
                 recipe
@@ -46,22 +59,54 @@ def prove(
             ]
             title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
             with progress.step(f"Testing the packages for {title}"):
-                room = create_test_environment(
+                environment = create_test_environment(
                     [recipe.spec for recipe in members],
                     channel,
-                    graph.platform.supplier,
-                    graph.platform.system,
+                    platform.supplier,
+                    platform.system,
                     folder,
                     settings,
                     progress,
                 )
-                reports = _prove_set(graph, members, targets, room, progress) | reports
+                tests = {recipe.name: recipe.tests for recipe in members if recipe.tests}
+                result = _verify_installed(environment, targets, products, tests, progress)
+                result.require_passed("The packages", _NOTHING_ADDED)
+                for recipe in members:
+                    report = _report(
+                        recipe, platform.rocm, environment.packages[recipe.name], result
+                    )
+                    reports.setdefault(recipe.file_name, report)
                 remove_tree(folder)
     return reports | verify_choices(recipes, reports, channel, settings)
 
 
+def verify_package(
+    package: Path,
+    launcher: Sequence[str],
+    emulator: Emulator | None,
+    settings: Settings,
+    progress: Progress,
+) -> Verification:
+    """Install and verify a finished package, with what it needs from the packages beside it."""
+    built = PackageInfo.read(package)
+    with in_use(settings), workspace(settings) as place, progress.step(f"Testing {package.name}"):
+        environment = create_test_environment(
+            [built.spec],
+            channel_of(built.path, place.folder / "channel"),
+            built.supplier,
+            built.system,
+            place.folder / "test",
+            settings,
+            progress,
+            launcher,
+            emulator,
+        )
+        products = [built.subject] if built.subject.product in load_catalog().products else []
+        return _verify_installed(environment, built.subject.targets, products, {}, progress)
+
+
 def verify_choices(
-    recipes: Sequence[Recipe], proven: Mapping[str, Report], channel: Path, settings: Settings
+    recipes: Sequence[Recipe], verified: Mapping[str, Report], channel: Path, settings: Settings
 ) -> dict[str, Report]:
     """Metapackages that need a GPU rule each other out, so each is solved for as if it had one."""
     choices = [recipe for recipe in recipes if recipe.required_gpu]
@@ -72,7 +117,7 @@ def verify_choices(
     reports = {}
     for recipe in choices:
         brought = solutions.files[recipe.file_name]
-        pytorch = next(proven[file] for file in brought if records[file]["name"] == "pytorch")
+        pytorch = next(verified[file] for file in brought if records[file]["name"] == "pytorch")
         solved = Outcome("solve", "passed", f"with its GPU it brings {pytorch.file}")
         reports[recipe.file_name] = replace(
             pytorch,
@@ -85,55 +130,40 @@ def verify_choices(
     return reports
 
 
-def _prove_set(
-    graph: Graph,
-    members: Sequence[Recipe],
-    targets: TargetSet,
-    room: TestEnvironment,
+def _verify_installed(
+    environment: TestEnvironment,
+    targets: Sequence[GpuTarget],
+    products: Sequence[TestedProduct],
+    recipe_tests: Mapping[str, Sequence[str]],
     progress: Progress,
-) -> dict[str, Report]:
-    result = audit([room.prefix], targets)
-    for finding in result.findings:
-        progress.note(f"    audit {finding.severity}: {finding.file}: {finding.message}")
-    if not result.passed:
-        raise CheckFailedError("The packages failed the audit.", _NOTHING_ADDED)
-    progress.note(f"    passed   audit: every layer serves {', '.join(map(str, result.targets))}")
+) -> Verification:
+    def test(gpus: Sequence[GpuTarget]) -> Iterator[Outcome]:
+        checks = {
+            tested.product: product_named(tested.product).checks(
+                environment, replace(tested, targets=gpus)
+            )
+            for tested in products
+        }
+        return smoke_test(environment, gpus, checks, recipe_tests)
 
-    subjects = [
-        TestedProduct(node.name, node.version, graph.platform.rocm, targets)
-        for node in graph.products
-    ]
-    outcomes = smoke_test(room, subjects, targets, progress)
-    require_passed(outcomes, _NOTHING_ADDED)
-    served = tuple(map(str, result.targets))
-    return {
-        recipe.file_name: _report(graph, recipe, room, served, result.findings, outcomes)
-        for recipe in members
-    }
+    return verify(environment.prefix, targets, test, environment.folder, progress)
 
 
 def _report(
-    graph: Graph,
-    recipe: Recipe,
-    room: TestEnvironment,
-    served: tuple[str, ...],
-    findings: Sequence[Finding],
-    outcomes: Sequence[Outcome],
+    recipe: Recipe, rocm: RocmVersion, installed: Installed, result: Verification
 ) -> Report:
-    installed = room.packages[recipe.name]
-    of_one_release = (
-        graph.platform.rocm.tag in recipe.build or recipe.version == graph.platform.rocm.release
-    )
+    outcomes = result.outcomes
+    of_one_release = rocm.tag in recipe.build or recipe.version == rocm.release
     if recipe.is_metapackage and not of_one_release:
-        outcomes = [Outcome("install", "passed", "installed with the packages that need it")]
+        outcomes = (Outcome("install", "passed", "installed with the packages that need it"),)
     return Report(
         file=recipe.file_name,
         sha256=installed.sha256,
-        rocm=graph.platform.rocm.release if of_one_release else None,
+        rocm=rocm.release if of_one_release else None,
         profile=_profile(recipe.provenance),
-        targets=served if recipe.targets else (),
-        findings=tuple(f for f in findings if installed.holds(f.file)),
-        outcomes=tuple(outcomes),
+        targets=tuple(map(str, result.audit.targets)) if recipe.targets else (),
+        findings=tuple(f for f in result.audit.findings if installed.holds(f.file)),
+        outcomes=outcomes,
     )
 
 

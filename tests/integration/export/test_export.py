@@ -26,9 +26,13 @@ def channel(tmp_path_factory):
 def export(cli, channel, tmp_path, monkeypatch):
     """The real smoke test needs the real PyTorch, so the stand-in is only imported and called."""
 
-    def checks(room, subject):
+    def checks(environment, subject):
         code = "import torch; print(torch.__version__, torch.twice(21))"
-        yield Outcome("import", "passed", room.run(room.prefix / "bin/python", "-c", code).strip())
+        yield Outcome(
+            "import",
+            "passed",
+            environment.run(environment.prefix / "bin/python", "-c", code).strip(),
+        )
 
     def run(form, *options):
         code, out, err = cli(

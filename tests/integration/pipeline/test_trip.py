@@ -49,10 +49,21 @@ def test_every_package_is_indexed_and_has_a_passing_report(built):
 
 
 def test_the_smoke_test_says_what_it_ran_and_what_it_skipped(built):
-    outcomes = {outcome.check: outcome.status for outcome in read_report(magma(built)).outcomes}
-    assert outcomes.pop("GEMM on a GPU") in ("skipped", "passed")
-    checks = ["load", "code for gfx1030", "link", "version", "LU factorisation", "eigenvalues"]
-    assert outcomes == dict.fromkeys(checks, "passed")
+    outcomes = read_report(magma(built)).outcomes
+    on_the_cpu = {outcome.check: outcome.status for outcome in outcomes if not outcome.ran_on}
+    checks = ["recipes' tests", "load", "code for gfx1030", "link", "version", "eigenvalues"]
+    assert set(checks) <= set(on_the_cpu)
+    assert set(on_the_cpu.values()) == {"passed"}
+
+
+def test_a_dry_run_gpu_that_cannot_start_is_no_pass_and_blocks_no_local_build(built):
+    """HIP cannot compile its own kernels with the stand-in's comgr."""
+    dry = [o for o in read_report(magma(built)).outcomes if o.ran_on == "dry-run"]
+    assert [(o.check, o.status, o.target) for o in dry] == [
+        ("ROCm's libraries on the dry-run GPU", "not run", "gfx1030"),
+        ("MAGMA on the dry-run GPU", "not run", "gfx1030"),
+    ]
+    assert "cannot start with this ROCm: devices failed" in dry[0].detail
 
 
 @pytest.mark.parametrize(("build", "gpus"), [(WIDE, {"gfx90a", "gfx1030"}), (NARROW, {"gfx1030"})])
@@ -116,15 +127,19 @@ def test_smoke_runs_a_gemm_where_the_launcher_finds_a_gpu(built, tmp_path):
     """The launcher is a stand-in for a GPU node: it claims a gfx1030 and answers wrongly."""
     launcher = tmp_path / "gpu node"
     launcher.write_text(
-        "#!/bin/bash\n[[ ${!#} == 0 ]] && exec echo gemm {1..64}\n"
-        '"$@" | sed "s/^gpus.*/gpus gfx1030/"\n'
+        "#!/bin/bash\ncase ${!#} in\n"
+        "*/libamdhip64.so) echo gpu gfx1030 ;;\n"
+        "gemm) echo difference 0.5 ;;\n"
+        "batched-lu) echo difference 0 ;;\n"
+        '*) exec "$@" ;;\nesac\n'
     )
     launcher.chmod(0o755)
     result = built.run(
         "smoke", magma(built), "--launcher", shlex.quote(str(launcher)), "--json", expect=1
     )
     statuses = {item["check"]: item["status"] for item in json.loads(result.stdout)["outcomes"]}
-    assert (statuses["eigenvalues"], statuses["GEMM on a GPU"]) == ("passed", "failed")
+    checks = ["eigenvalues", "MAGMA GEMM", "MAGMA batched LU"]
+    assert [statuses[check] for check in checks] == ["passed", "failed", "passed"]
 
 
 def run_through(home, folder, *flags):

@@ -22,7 +22,6 @@ BUILD = {
     "miopen": 3004000,
     "loaded": ["/env/lib/libMIOpen.so.1", "/env/lib/libmagma.so.2"],
     "targets": ["gfx90a", "gfx1100"],
-    "gpus": [],
 }
 CPU = {
     "losses": [0.6, 0.001],

@@ -30,8 +30,8 @@ def library(path, code, *flags):
 @pytest.fixture
 def load(tmp_path):
     def run(path):
-        room = TestEnvironment(tmp_path / "prefix", tmp_path, HostSandbox())
-        (outcome,) = run_suite("load", libraries.load(room, [path]), Progress())
+        environment = TestEnvironment(tmp_path / "prefix", tmp_path, HostSandbox())
+        (outcome,) = run_suite("load", libraries.load(environment, [path]), Progress())
         return outcome
 
     return run

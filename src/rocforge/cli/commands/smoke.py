@@ -18,22 +18,41 @@ def command(
     launcher: Annotated[
         str, typer.Option(metavar="CMD", help="Runs each program, like 'srun --gpus=1'.")
     ] = "",
+    preload: Annotated[
+        Path | None,
+        typer.Option(metavar="LIBRARY", help="Run the GPU checks on this emulator, with numbers."),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A variable that the emulator needs. Repeatable."),
+    ] = None,
+    mount: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FOLDER", help="A folder that the emulator needs. Repeatable."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Install a package into a root with no ROCm, and run it."""
-    from rocforge.pipeline.retest import retest
+    """Install a package into a root with no ROCm, audit it and run it."""
+    from rocforge.pipeline.verification import verify_package
     from rocforge.products.pytorch.installed import check_environment
     from rocforge.verify.smoke import require_passed
+    from rocforge.verify.smoke.emulator import Emulator
 
     try:
         words = shlex.split(launcher)
     except ValueError as error:
         raise InputError(f"Cannot read --launcher: {error}.", "Check its quotes.") from error
+    if (env or mount) and not preload:
+        raise InputError("--env and --mount are for an emulator.", "Name one with --preload.")
+    emulator = Emulator.parse(preload, env or (), mount or ()) if preload else None
     if package.is_dir():
-        outcomes, advice = check_environment(package, words, Progress()), "Try `rocforge doctor`."
-    else:
-        outcomes = retest(package, words, Settings.from_environment(), Progress())
-        advice = "Do not publish it."
+        outcomes = check_environment(package, words, emulator, Progress())
+        if as_json:
+            print_json({"outcomes": list(map(asdict, outcomes))})
+        require_passed(outcomes, "Try `rocforge doctor`.")
+        return
+    result = verify_package(package, words, emulator, Settings.from_environment(), Progress())
     if as_json:
-        print_json({"outcomes": [asdict(outcome) for outcome in outcomes]})
-    require_passed(outcomes, advice)
+        findings = list(map(asdict, result.audit.findings))
+        print_json({"outcomes": list(map(asdict, result.outcomes)), "findings": findings})
+    result.require_passed(package.name, "Do not publish it.")

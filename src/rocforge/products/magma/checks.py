@@ -1,4 +1,4 @@
-"""MAGMA's checks: a C program is built against it, and its answers are compared with theory."""
+"""MAGMA's checks: C programs are built against it, and run on the CPU and on the GPUs at hand."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,41 +7,43 @@ from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
 from rocforge.verify.smoke import TestedProduct
 from rocforge.verify.smoke.environment import TestEnvironment
-from rocforge.verify.smoke.gpu import choose_gpu
+from rocforge.verify.smoke.gpu import Device, on_gpus
 
 _N = 8
 _TOLERANCE = 1e-12
-_MATRIX = [[{0: 2, 1: -1}.get(abs(i - j), 0) for j in range(_N)] for i in range(_N)]
 _PIVOTS = [(k + 1) / k for k in range(1, _N + 1)]
 _EIGENVALUES = [2 - 2 * math.cos(k * math.pi / (_N + 1)) for k in range(1, _N + 1)]
-_SQUARE = [
-    sum(_MATRIX[i][k] * _MATRIX[k][j] for k in range(_N)) for i in range(_N) for j in range(_N)
-]
+# Each check's name, the program's argument, and the kernel of MAGMA's own that does the work.
+_ON_A_GPU = (
+    ("MAGMA GEMM", "gemm", r"gemm_\w*kernel"),
+    ("MAGMA batched LU", "batched-lu", "getrf|getf2"),
+)
 
 
 def checks(
-    room: TestEnvironment, subject: TestedProduct, flags: Sequence[str] = ()
+    environment: TestEnvironment, product: TestedProduct, flags: Sequence[str] = ()
 ) -> Iterator[Outcome]:
     """`flags` lead the compiler to a ROCm outside the prefix."""
-    program = room.compile(DATA / "magma/smoke.c", *flags, *room.flags_for("magma", "amdhip64"))
+    flags = [*flags, *environment.flags_for("magma", "amdhip64")]
+    program = environment.compile(DATA / "magma/smoke.c", *flags)
     yield Outcome("link", "passed", "a C program compiled against the headers and linked")
 
-    answers = _answers(room.run(program))
+    answers = _answers(environment.run(program))
     version = " ".join(answers.get("version", ()))
-    if version == subject.version:
+    if version == product.version:
         yield Outcome("version", "passed", f"MAGMA {version}")
     else:
-        yield Outcome("version", "failed", f"MAGMA says {version}; its package, {subject.version}")
+        yield Outcome("version", "failed", f"MAGMA says {version}; its package, {product.version}")
     yield _compare("LU factorisation", answers.get("lu", ()), _PIVOTS)
     yield _compare("eigenvalues", answers.get("eigenvalues", ()), _EIGENVALUES)
 
-    gpu = choose_gpu("GEMM on a GPU", answers.get("gpus", ()), subject.targets)
-    if isinstance(gpu, Outcome):
-        yield gpu
-    else:
-        yield _compare(
-            "GEMM on a GPU", _answers(room.run(program, str(gpu))).get("gemm", ()), _SQUARE
-        )
+    def on_device(device: Device) -> Iterator[Outcome]:
+        program = device.compile(DATA / "magma/gpu_checks.c", *flags)
+        for name, argument, kernel in _ON_A_GPU:
+            yield device.check(name, program, argument, kernels=[kernel], tolerance=_TOLERANCE)
+
+    library = environment.prefix / "lib/libmagma.so"
+    yield from on_gpus(environment, product.targets, "MAGMA", on_device, library)
 
 
 def _answers(output: str) -> dict[str, list[str]]:

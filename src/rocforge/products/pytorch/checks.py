@@ -7,56 +7,51 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rocforge.products.pytorch import gpu_checks
 from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
 from rocforge.verify.smoke import TestedProduct
 from rocforge.verify.smoke.environment import TestEnvironment
-from rocforge.verify.smoke.gpu import choose_gpu
 
 _FOLDER = DATA / "recipes/pytorch"
-_IN_DOUBLES, _IN_FLOATS = 1e-9, 1e-3
+_TOLERANCE = 1e-9
 _LAST_LOSS = 0.01
 
 
-def checks(room: TestEnvironment, subject: TestedProduct) -> Iterator[Outcome]:
-    if "libtorch" in room.packages and "pytorch" not in room.packages:
-        yield _cxx_program(room, room.prefix)
+def checks(environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
+    if "libtorch" in environment.packages and "pytorch" not in environment.packages:
+        yield _cxx_program(environment, environment.prefix)
         return
 
-    build = ask(room, "build")
-    yield from judge_build(build, subject, room.prefix)
-    yield from judge_cpu(ask(room, "cpu"))
+    build = ask(environment, "build")
+    yield from judge_build(build, product, environment.prefix)
+    yield from judge_cpu(ask(environment, "cpu"))
     yield _cxx_program(
-        room, Path(build["folder"]), f"-D_GLIBCXX_USE_CXX11_ABI={build['cxx11_abi']}"
+        environment, Path(build["folder"]), f"-D_GLIBCXX_USE_CXX11_ABI={build['cxx11_abi']}"
     )
-    yield _own_tests(room, Path(build["folder"], "test"))
-
-    check = "matmul, convolution and eig on a GPU"
-    gpu = choose_gpu(check, build["gpus"], subject.targets)
-    if isinstance(gpu, Outcome):
-        yield gpu
-    elif any(map(_miopen_needs_a_compiler, (room.prefix, Path(build["folder"])))):
-        answer = ask(room, "gpu", str(gpu), "without-miopen")
-        yield _within(f"{check}, with MIOpen switched off", answer, _IN_FLOATS)
-    else:
-        yield _within(check, ask(room, "gpu", str(gpu)), _IN_FLOATS)
+    yield _own_tests(environment, Path(build["folder"], "test"))
+    yield from gpu_checks.checks(
+        environment, product.targets, [Path(path) for path in build["loaded"]]
+    )
 
 
-def ask(room: TestEnvironment, *question: str) -> dict[str, Any]:
-    output = room.run(room.prefix / "bin/python", "-I", _carry(room, "smoke.py"), *question)
+def ask(environment: TestEnvironment, *question: str) -> dict[str, Any]:
+    output = environment.run(
+        environment.prefix / "bin/python", "-I", _copy_in(environment, "smoke.py"), *question
+    )
     return dict(json.loads(output.splitlines()[-1]))
 
 
-def _carry(room: TestEnvironment, name: str) -> Path:
-    return Path(shutil.copy(_FOLDER / name, room.folder))
+def _copy_in(environment: TestEnvironment, name: str) -> Path:
+    return Path(shutil.copy(_FOLDER / name, environment.folder))
 
 
 def judge_build(
-    build: Mapping[str, Any], subject: TestedProduct, prefix: Path
+    build: Mapping[str, Any], product: TestedProduct, prefix: Path
 ) -> Iterator[Outcome]:
     version = build["version"].partition("+")[0]
-    yield _outcome("import", version == subject.version, f"torch {build['version']}")
-    is_ours = str(build["hip"]).startswith(f"{subject.rocm.release}.")
+    yield _outcome("import", version == product.version, f"torch {build['version']}")
+    is_ours = str(build["hip"]).startswith(f"{product.rocm.release}.")
     yield _outcome("HIP", is_ours, f"torch.version.hip is {build['hip']}")
 
     for name, library in (("MAGMA", "libmagma.so"), ("MIOpen", "libMIOpen.so")):
@@ -68,15 +63,14 @@ def judge_build(
             yield _outcome(name, inside, f"loaded {', '.join(map(str, paths)) or 'nowhere'}")
 
     # A pruned package still lists every target that was compiled.
-    listed = set(map(str, subject.targets)) <= set(build["targets"]) and bool(build["targets"])
+    listed = set(map(str, product.targets)) <= set(build["targets"]) and bool(build["targets"])
     yield _outcome("targets", listed, f"compiled for {', '.join(build['targets']) or 'no GPU'}")
-    yield Outcome("GPUs", "passed", f"PyTorch sees {', '.join(build['gpus']) or 'none'}")
 
 
 def judge_cpu(answers: Mapping[str, Any]) -> Iterator[Outcome]:
     first, last = answers["losses"]
     yield _outcome("training", last < _LAST_LOSS, f"the loss went from {first:.3f} to {last:.5f}")
-    yield _within("torch.linalg against NumPy", answers["linalg"], _IN_DOUBLES)
+    yield _within("torch.linalg against NumPy", answers["linalg"], _TOLERANCE)
     home = answers["rocm_home"]
     if home["found"] == home["expected"]:
         yield Outcome("ROCM_HOME", "passed", "found through a linked hipcc")
@@ -84,45 +78,41 @@ def judge_cpu(answers: Mapping[str, Any]) -> Iterator[Outcome]:
         yield Outcome("ROCM_HOME", "failed", f"{home['found']} instead of {home['expected']}")
 
 
-def _miopen_needs_a_compiler(prefix: Path) -> bool:
-    """Debian's does, which MIOpen's own checks report."""
-    config = prefix / "include/miopen/config.h"
-    return config.is_file() and b"#define MIOPEN_USE_COMGR 0" in config.read_bytes()
-
-
-def _cxx_program(room: TestEnvironment, libtorch: Path, *flags: str) -> Outcome:
+def _cxx_program(environment: TestEnvironment, libtorch: Path, *flags: str) -> Outcome:
     # The prefix comes first, since in a Python package the libraries are links into it.
-    folders = [str(room.prefix / "lib"), str(libtorch / "lib")]
-    program = room.compile(
+    folders = [str(environment.prefix / "lib"), str(libtorch / "lib")]
+    program = environment.compile(
         _FOLDER / "gradient.cpp",
         *("-std=c++17", f"-I{libtorch}/include", *flags),
         *(word for lib in folders for word in (f"-L{lib}", "-Xlinker", "-rpath", "-Xlinker", lib)),
         *("-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"),
         compiler="g++",
     )
-    return _gradient("C++ program", room, program)
+    return _gradient("C++ program", environment, program)
 
 
-def cmake_project(room: TestEnvironment, libtorch: Path, cmake: Path) -> Outcome:
-    _carry(room, "gradient.cpp")
-    _carry(room, "gradient.cmake").rename(room.folder / "CMakeLists.txt")
-    room.run(cmake, "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={libtorch}", launched=False)
-    room.run(cmake, "--build", "build", launched=False)
-    return _gradient("CMake project", room, room.folder / "build/gradient")
+def cmake_project(environment: TestEnvironment, libtorch: Path, cmake: Path) -> Outcome:
+    _copy_in(environment, "gradient.cpp")
+    _copy_in(environment, "gradient.cmake").rename(environment.folder / "CMakeLists.txt")
+    environment.run(cmake, "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={libtorch}", launched=False)
+    environment.run(cmake, "--build", "build", launched=False)
+    return _gradient("CMake project", environment, environment.folder / "build/gradient")
 
 
-def _gradient(check: str, room: TestEnvironment, program: Path) -> Outcome:
-    has_hip, *gradient = room.run(program).split() or ["0"]
+def _gradient(check: str, environment: TestEnvironment, program: Path) -> Outcome:
+    has_hip, *gradient = environment.run(program).split() or ["0"]
     detail = f"{'with' if has_hip == '1' else 'without'} HIP, d/dx x² = {', '.join(gradient)}"
     return _outcome(check, has_hip == "1" and gradient == ["2", "4", "6"], detail)
 
 
-def _own_tests(room: TestEnvironment, folder: Path) -> Outcome:
+def _own_tests(environment: TestEnvironment, folder: Path) -> Outcome:
     check = "PyTorch's own tests"
     files = sorted(folder.glob("test_*.py"))
     if not files:
         return Outcome(check, "skipped", f"there are none in {folder}")
-    output = room.run(room.prefix / "bin/python", "-BI", _carry(room, "own_tests.py"), *files)
+    output = environment.run(
+        environment.prefix / "bin/python", "-BI", _copy_in(environment, "own_tests.py"), *files
+    )
     ran = int(output.split()[-1])
     return _outcome(check, ran > 0, f"{ran} in {', '.join(file.name for file in files)}")
 

@@ -1,7 +1,6 @@
-"""Running installed packages. A product's checks are `checks` in the module of its name."""
+"""The smoke test, which runs installed packages. docs/testing.md lists its checks."""
 
-import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rocforge.catalog.targets import GpuTarget
@@ -26,16 +25,23 @@ class TestedProduct:
 
 
 def smoke_test(
-    room: TestEnvironment,
-    subjects: Sequence[TestedProduct],
+    environment: TestEnvironment,
     targets: Sequence[GpuTarget],
-    progress: Progress,
-) -> list[Outcome]:
-    suites = {"libraries": libraries.checks(room, targets)}
-    for subject in subjects:
-        module = importlib.import_module(f"rocforge.products.{subject.product}.checks")
-        suites[subject.product] = module.checks(room, subject)
-    return [outcome for name in suites for outcome in run_suite(name, suites[name], progress)]
+    product_checks: Mapping[str, Iterator[Outcome]],
+    recipe_tests: Mapping[str, Sequence[str]],
+) -> Iterator[Outcome]:
+    """Run the recipes' test commands, the checks of every library, and then each product's own.
+
+    `product_checks` is by product and `recipe_tests` by package. A program that fails ends only
+    the suite that ran it.
+    """
+    if recipe_tests:
+        yield _recipe_tests(environment, recipe_tests)
+    for name, suite in {
+        "libraries": libraries.checks(environment, targets),
+        **product_checks,
+    }.items():
+        yield from _until_failure(name, suite)
 
 
 def run_suite(name: str, suite: Iterator[Outcome], progress: Progress) -> list[Outcome]:
@@ -51,6 +57,20 @@ def require_passed(outcomes: Sequence[Outcome], next_step: str) -> None:
         raise CheckFailedError(
             f"The smoke test failed: {failed[0].title}: {failed[0].detail}.", next_step
         )
+
+
+def _recipe_tests(environment: TestEnvironment, tests: Mapping[str, Sequence[str]]) -> Outcome:
+    """Run the commands as conda-build would: in bash, with $PREFIX set and its bin/ on PATH."""
+    check = "recipes' tests"
+    for package, commands in tests.items():
+        for command in commands:
+            script = f'PATH="$PREFIX/bin:$PATH"\n{command}'
+            try:
+                environment.run("bash", "-ec", script, env={"PREFIX": str(environment.prefix)})
+            except ProgramFailedError as error:
+                return Outcome(check, "failed", f"`{command}` of {package}: {error.cause}")
+    count = sum(map(len, tests.values()))
+    return Outcome(check, "passed", f"{count} commands of {len(tests)} packages")
 
 
 def _until_failure(name: str, suite: Iterator[Outcome]) -> Iterator[Outcome]:

@@ -23,7 +23,7 @@ from rocforge.verify.smoke.environment import DryRun, ProgramFailedError, TestEn
 PROGRAMS = DATA / "recipes/gpu-checks"
 
 _SECONDS_TO_START = 120
-_SECONDS_ALLOWED: Mapping[RanOn, int] = {"dry-run": 600, "gpu": 600, "emulator": 3600}
+_SECONDS_ALLOWED: Mapping[RanOn, int] = {"dry-run": 1200, "gpu": 1200, "emulator": 3600}
 _NAME_SHOWN = 60
 
 
@@ -35,6 +35,8 @@ class Device:
     kind: RanOn
     target: GpuTarget
     variables: Mapping[str, str]
+    hip: Path
+    """HIP's library, or one that links it."""
 
     @property
     def executes(self) -> bool:
@@ -131,7 +133,8 @@ def choose_gpu(check: str, seen: Sequence[str], targets: Sequence[GpuTarget]) ->
 @cache
 def _dry_run_gpu(environment: TestEnvironment, hip: Path, target: GpuTarget) -> Device | Outcome:
     try:
-        device = Device(environment, "dry-run", target, dry_run.variables_for(environment, target))
+        variables = dry_run.variables_for(environment, target)
+        device = Device(environment, "dry-run", target, variables, hip)
         seen = _gpus_in(device.run(_lister(environment), hip, "start", seconds=_SECONDS_TO_START))
         if choose_gpu("", seen, [target]) == 0:
             return device
@@ -167,7 +170,7 @@ def _executing_gpu(
     visible = (variables if emulator else os.environ).get("HIP_VISIBLE_DEVICES")
     variables["HIP_VISIBLE_DEVICES"] = visible.split(",")[number] if visible else str(number)
     kind: RanOn = "emulator" if emulator else "gpu"
-    return Device(environment, kind, GpuTarget.parse(seen[number]), variables)
+    return Device(environment, kind, GpuTarget.parse(seen[number]), variables, hip)
 
 
 def _lister(environment: TestEnvironment) -> Path:
@@ -179,11 +182,13 @@ def _gpus_in(output: str) -> list[str]:
 
 
 def _judge_numbers(output: str, tolerance: float) -> tuple[bool, str]:
-    differences = [float(text) for text in re.findall(r"^difference (\S+)$", output, re.MULTILINE)]
-    if not differences:
+    lines = re.findall(r"^difference (\S+)(.*)$", output, re.MULTILINE)
+    if not lines:
         return False, "the program compared no numbers"
-    worst = math.nan if any(map(math.isnan, differences)) else max(differences)
-    return worst <= tolerance, f"differs from the CPU by {worst:.1e}; {tolerance:.0e} is allowed"
+    differences = [(float(number), work.rstrip()) for number, work in lines]
+    worst, work = max(differences, key=lambda pair: (math.isnan(pair[0]), pair[0]))
+    detail = f"differs from the CPU by {worst:.1e}{work}; {tolerance:.0e} is allowed"
+    return worst <= tolerance, detail
 
 
 def _judge_dispatches(

@@ -1,16 +1,18 @@
-"""Checks for every package: its libraries load, from the prefix alone, with their GPU code."""
+"""Checks for every package: its libraries load from the prefix alone, and their GPU code works."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
-from rocforge.elf.bundles import read_bundles, serves
 from rocforge.elf.glibc import is_glibc
 from rocforge.elf.linkage import is_elf
 from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
+from rocforge.verify.smoke import gpu_code, math_libraries
 from rocforge.verify.smoke.environment import TestEnvironment
+from rocforge.verify.smoke.gpu import Device, on_gpus
+from rocforge.verify.smoke.gpu_code import GpuCode
 
 _LIBRARY = re.compile(r"lib/(rocforge/[^/]+/)?lib[^/]+\.so[.\d]*")
 # Before 2.34 glibc's files carry its version, and at any time it may load these by itself.
@@ -18,42 +20,42 @@ _GLIBC_FILES = re.compile(r"(ld|lib\w+)-2\.\d+\.so|libnss_\w+\.so\.2")
 # This one uses symbols that only the Python that imports it has.
 _NEEDS_PYTHON = "libtorch_python.so"
 
+_GpuChecks = Callable[[GpuCode, Device], Iterator[Outcome]]
 
-def checks(room: TestEnvironment, targets: Sequence[GpuTarget]) -> Iterator[Outcome]:
-    names = (
-        name for package in room.packages.values() if package.is_ours for name in package.files
-    )
-    paths = [room.prefix / name for name in sorted(names) if _LIBRARY.fullmatch(name)]
+
+def checks(environment: TestEnvironment, targets: Sequence[GpuTarget]) -> Iterator[Outcome]:
+    """Check the libraries of the conda packages that rocforge made."""
+    ours = (package for package in environment.packages.values() if package.is_ours)
+    names = sorted(name for package in ours for name in package.files if _LIBRARY.fullmatch(name))
+    paths = (environment.prefix / name for name in names)
     libraries = [path for path in paths if not path.is_symlink() and is_elf(path)]
-    return of_files(room, libraries, targets)
+    return _checks(environment, libraries, targets, (), [gpu_code.loads, math_libraries.checks])
 
 
 def of_files(
-    room: TestEnvironment,
+    environment: TestEnvironment,
     libraries: Sequence[Path],
     targets: Sequence[GpuTarget],
     from_outside: Sequence[str] = (),
 ) -> Iterator[Outcome]:
-    if libraries:
-        loadable = [path for path in libraries if path.name != _NEEDS_PYTHON]
-        yield from load(room, loadable, from_outside)
-    for target in targets:
-        yield _gpu_code(libraries, target)
+    """Check the libraries of an export, which has no headers to compile programs against."""
+    return _checks(environment, libraries, targets, from_outside, [gpu_code.loads])
 
 
 def load(
-    room: TestEnvironment, libraries: Sequence[Path], from_outside: Sequence[str] = ()
+    environment: TestEnvironment, libraries: Sequence[Path], from_outside: Sequence[str] = ()
 ) -> Iterator[Outcome]:
-    """Each in a process of its own, where none can lean on what another has loaded.
+    """Load each library in a process of its own, where none can lean on what another has loaded.
 
     `from_outside` are the sonames that the system may provide, besides glibc's.
     """
-    loader = room.compile(DATA / "recipes/rocm/load.c", "-ldl")
+    loader = environment.compile(DATA / "recipes/rocm/load.c", "-ldl")
     for library in libraries:
-        for path in map(Path, re.findall(r"^loaded (.+)", room.run(loader, library), re.MULTILINE)):
+        output = environment.run(loader, library)
+        for path in map(Path, re.findall(r"^loaded (.+)", output, re.MULTILINE)):
             of_glibc = is_glibc(path.name) or _GLIBC_FILES.fullmatch(path.name)
             may = of_glibc or path.name.startswith(tuple(from_outside))
-            if not may and not path.resolve().is_relative_to(room.prefix.resolve()):
+            if not may and not path.resolve().is_relative_to(environment.prefix.resolve()):
                 yield Outcome("load", "failed", f"{library.name} loaded {path} from outside")
                 return
     outside = ", ".join(["glibc", *from_outside])
@@ -62,15 +64,23 @@ def load(
     )
 
 
-def _gpu_code(libraries: Sequence[Path], target: GpuTarget) -> Outcome:
-    check, counts = f"code for {target}", []
-    for library in libraries:
-        if bundles := read_bundles(library):
-            served = sum(serves(bundle.targets, target) for bundle in bundles)
-            if served < len(bundles):
-                detail = f"{library.name} has it in {served} of {len(bundles)} bundles"
-                return Outcome(check, "failed", detail)
-            counts.append(f"{served} of {library.name.partition('.')[0]}")
-    if not counts:
-        return Outcome(check, "failed", "no library has any GPU code")
-    return Outcome(check, "passed", f"in all bundles: {', '.join(counts)}")
+def _checks(
+    environment: TestEnvironment,
+    libraries: Sequence[Path],
+    targets: Sequence[GpuTarget],
+    from_outside: Sequence[str],
+    gpu_checks: Sequence[_GpuChecks],
+) -> Iterator[Outcome]:
+    if loadable := [path for path in libraries if path.name != _NEEDS_PYTHON]:
+        yield from load(environment, loadable, from_outside)
+    code = GpuCode.of(loadable)
+    for target in targets:
+        yield gpu_code.is_present(code, target)
+
+    def on_device(device: Device) -> Iterator[Outcome]:
+        for suite in gpu_checks:
+            yield from suite(code, device)
+
+    hip = next((path for path in libraries if path.name.startswith("libamdhip64")), None)
+    if hip and targets:
+        yield from on_gpus(environment, targets, "ROCm's libraries", on_device, hip)

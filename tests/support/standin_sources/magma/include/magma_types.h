@@ -21,11 +21,10 @@
 #define MAGMA_VERSION_MICRO 0
 
 #define MAGMA_SUCCESS 0
-#define MAGMA_ERR_DEVICE_ALLOC (-113)
+#define MAGMA_ERR_NOT_SUPPORTED (-103)
 
 typedef int magma_int_t;
 typedef int magma_device_t;
-typedef void *magma_ptr;
 typedef double *magmaDouble_ptr;
 typedef const double *magmaDouble_const_ptr;
 typedef struct magma_queue *magma_queue_t;

@@ -7,13 +7,6 @@
 
 #define magma_queue_create(...) magma_queue_create_internal(__VA_ARGS__, MAGMA_CALLER)
 #define magma_queue_destroy(queue) magma_queue_destroy_internal(queue, MAGMA_CALLER)
-#define magma_queue_sync(queue) magma_queue_sync_internal(queue, MAGMA_CALLER)
-#define magma_free(memory) magma_free_internal(memory, MAGMA_CALLER)
-#define magma_dmalloc(memory, count) magma_malloc((magma_ptr *)(memory), (count) * sizeof(double))
-#define magma_dsetmatrix(m, n, ...) \
-    magma_setmatrix_internal(m, n, sizeof(double), __VA_ARGS__, MAGMA_CALLER)
-#define magma_dgetmatrix(m, n, ...) \
-    magma_getmatrix_internal(m, n, sizeof(double), __VA_ARGS__, MAGMA_CALLER)
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,7 +15,6 @@ extern "C" {
 magma_int_t magma_init(void);
 magma_int_t magma_finalize(void);
 void magma_version(magma_int_t *major, magma_int_t *minor, magma_int_t *micro);
-void magma_getdevices(magma_device_t *devices, magma_int_t room, magma_int_t *count);
 
 magma_int_t magma_dgetrf(magma_int_t m, magma_int_t n, double *a, magma_int_t lda,
                          magma_int_t *pivots, magma_int_t *info);
@@ -34,15 +26,9 @@ magma_int_t magma_dsyevd(magma_vec_t job, magma_uplo_t triangle, magma_int_t n, 
 void magma_queue_create_internal(magma_device_t device, magma_queue_t *queue,
                                  MAGMA_CALLER_PARAMETERS);
 void magma_queue_destroy_internal(magma_queue_t queue, MAGMA_CALLER_PARAMETERS);
-void magma_queue_sync_internal(magma_queue_t queue, MAGMA_CALLER_PARAMETERS);
-magma_int_t magma_malloc(magma_ptr *memory, size_t bytes);
-magma_int_t magma_free_internal(magma_ptr memory, MAGMA_CALLER_PARAMETERS);
-void magma_setmatrix_internal(magma_int_t m, magma_int_t n, magma_int_t size, const void *from,
-                              magma_int_t ld_from, void *to, magma_int_t ld_to,
-                              magma_queue_t queue, MAGMA_CALLER_PARAMETERS);
-void magma_getmatrix_internal(magma_int_t m, magma_int_t n, magma_int_t size, const void *from,
-                              magma_int_t ld_from, void *to, magma_int_t ld_to,
-                              magma_queue_t queue, MAGMA_CALLER_PARAMETERS);
+magma_int_t magma_dgetrf_batched(magma_int_t m, magma_int_t n, double **a, magma_int_t lda,
+                                 magma_int_t **pivots, magma_int_t *infos, magma_int_t count,
+                                 magma_queue_t queue);
 void magmablas_dgemm(magma_trans_t op_a, magma_trans_t op_b, magma_int_t m, magma_int_t n,
                      magma_int_t k, double alpha, magmaDouble_const_ptr a, magma_int_t lda,
                      magmaDouble_const_ptr b, magma_int_t ldb, double beta, magmaDouble_ptr c,

@@ -1,0 +1,107 @@
+"""`python gpu_checks.py WORK DEVICE [KIND]`: does some work on a device and on the CPU.
+
+For each result it prints the difference, as recipes/gpu-checks/check.h describes. On the dry-run
+GPU whatever is read back is arbitrary, so nothing here branches on a result.
+This runs in the Python under test, which may be 3.7.
+"""
+
+import contextlib
+import sys
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+DRY_RUN = sys.argv[3:] == ["dry-run"]
+
+
+def random(device, *shape, dtype=torch.float32):
+    """Draw on the CPU, so that every device starts from the same numbers."""
+    return torch.randn(*shape, dtype=dtype).to(device)
+
+
+def with_gradients(output, inputs):
+    weights = random(output.device, *output.shape)
+    return [output, *torch.autograd.grad(output, list(inputs), weights)]
+
+
+def matmul(device):
+    return [random(device, 32, 32) @ random(device, 32, 32)]
+
+
+def convolution(device):
+    images = random(device, 2, 3, 8, 8).requires_grad_()
+    filters = random(device, 4, 3, 3, 3).requires_grad_()
+    if images.is_cuda and not torch.backends.cudnn.is_acceptable(images):
+        sys.exit("error: PyTorch would not use MIOpen")
+    return with_gradients(functional.conv2d(images, filters), [images, filters])
+
+
+def eig(device):
+    """Eigenvalues come in no order, so those of the general matrix are compared by their sizes."""
+    matrix = random(device, 16, 16, dtype=torch.float64)
+    return [torch.linalg.eig(matrix)[0].cpu().abs().sort()[0]]
+
+
+def eigh(device):
+    matrix = random(device, 16, 16, dtype=torch.float64)
+    # PyTorch reads back whether the solver converged, and the dry-run GPU may say anything.
+    with contextlib.suppress(*([torch.linalg.LinAlgError] if DRY_RUN else [])):
+        return [torch.linalg.eigh(matrix + matrix.T)[0]]
+    return []
+
+
+def fft(device):
+    return [torch.view_as_real(torch.fft.rfft(random(device, 4, 64)))]
+
+
+def lstm(device):
+    model = nn.LSTM(8, 8).to(device)
+    output, _ = model(random(device, 3, 2, 8))
+    return with_gradients(output, model.parameters())
+
+
+def training(device, lower_precision=contextlib.nullcontext):
+    """Return how one step moves each parameter. The layers are smooth, so rounding stays small."""
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3, bias=False),
+        nn.BatchNorm2d(8),
+        nn.Tanh(),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(8 * 3 * 3, 8),
+    ).to(device)
+    before = [parameter.detach().clone() for parameter in model.parameters()]
+    images, labels = random(device, 8, 3, 8, 8), torch.arange(8).to(device)
+    with lower_precision():
+        loss = functional.cross_entropy(model(images), labels)
+    loss.backward()
+    torch.optim.SGD(model.parameters(), lr=1).step()
+    return [loss, *(parameter - before[i] for i, parameter in enumerate(model.parameters()))]
+
+
+def autocast(device):
+    on_a_gpu = device.startswith("cuda")
+    return training(device, lambda: torch.autocast("cuda", enabled=on_a_gpu))
+
+
+def wavefronts(device):
+    """Use three kernels whose launches must be as wide as the wavefront they were compiled for."""
+    table = random(device, 8, 256).requires_grad_()
+    rows = functional.embedding(torch.arange(8).to(device), table)
+    return with_gradients(functional.layer_norm(rows, [256]).softmax(-1), [table])
+
+
+WORK = (matmul, convolution, eig, eigh, fft, lstm, training, autocast, wavefronts)
+
+
+def results(work, device):
+    torch.manual_seed(0)
+    return [result.detach().cpu().double() for result in work(device)]
+
+
+if __name__ == "__main__":
+    chosen = {work.__name__: work for work in WORK}[sys.argv[1]]
+    expected = results(chosen, "cpu")
+    for i, result in enumerate(results(chosen, sys.argv[2])):
+        print("difference", ((result - expected[i]).abs().max() / expected[i].abs().max()).item())
