@@ -65,7 +65,6 @@ union arguments {
 
 enum {
     GPU_ID = 1000, /* The topology gives the same. */
-    DOORBELLS = 1 << 20,
     EVENT_SLOTS = 4096,
     QUEUE_TYPE_AQL = 2,
     ALLOCATED_BY_USER = 1 << 2,
@@ -73,6 +72,9 @@ enum {
     PAGE_BITS = 12,
     LENGTH_BITS = 29,
 };
+
+/* The runtime may take all of the low 32 bits for the doorbell's place in its page. */
+static const uint64_t DOORBELLS = 1ull << 40;
 
 static void list_apertures(union arguments *a) {
     if (a->apertures.count)

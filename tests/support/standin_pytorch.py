@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 
 from rocforge.channel.folder import add_to_folder
 from rocforge.resources import DATA
-from support.elf import make_library
+from support.elf import HIP_WITHOUT_A_GPU, make_library
 from support.packages import make_package
 from support.stacks import tensile_files
 
@@ -83,7 +83,8 @@ def standin_pytorch(folder, targets=("gfx90a", "gfx1100"), changes=None):
         ),
     }
     package("rocforge-comgr", comgr)
-    hip = {"lib/libamdhip64.so.6": library("libamdhip64.so.6"), "include/hip/hip_runtime.h": ""}
+    runtime = library("libamdhip64.so.6", source=HIP_WITHOUT_A_GPU)
+    hip = {"lib/libamdhip64.so.6": runtime, "include/hip/hip_runtime.h": ""}
     package(
         "rocforge-hip", hip | {"lib/libamdhip64.so": PurePath("libamdhip64.so.6")}, "rocforge-comgr"
     )

@@ -1,6 +1,7 @@
 """A place with nothing but the packages under test, and a way to run programs in it."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -106,10 +107,7 @@ class TestEnvironment:
         except subprocess.TimeoutExpired as error:
             raise ProgramFailedError(f"{name} hung: it was stopped after {seconds} s") from error
         if result.returncode:
-            lines = result.stderr.strip().splitlines()
-            telling = (line for line in lines if "error" in line.lower() or "undefined" in line)
-            reason = next(telling, lines[-1] if lines else f"exit status {result.returncode}")
-            raise ProgramFailedError(f"{name} failed: {reason.strip()[:600]}")
+            raise ProgramFailedError(f"{name} failed: {_reason(result)}")
         return result.stdout
 
     def compile(
@@ -186,3 +184,14 @@ def clean_system(
         return HostSandbox(), None
     root = ensure_root(root_spec(system, [*ROOT_PACKAGES, *packages]), settings, progress)
     return Bubblewrap(root.path), root.packages["libc6"].version.partition("-")[0]
+
+
+def _reason(result: subprocess.CompletedProcess[str]) -> str:
+    """Return the first line that tells of an error, or else the last one and how it ended."""
+    lines = [line.strip()[:600] for line in result.stderr.strip().splitlines()]
+    telling = (line for line in lines if "error" in line.lower() or "undefined" in line)
+    # bubblewrap and srun pass a signal on as a shell would.
+    number = -result.returncode if result.returncode < 0 else result.returncode - 128
+    is_signal = number in signal.valid_signals()
+    ending = signal.strsignal(number) if is_signal else f"exit status {result.returncode}"
+    return next(telling, f"{lines[-1]} ({ending})" if lines else f"{ending}")

@@ -1,0 +1,121 @@
+"""The dry-run GPU under the real HIP, comgr and HSA of Debian 12, with a one-kernel library."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import support
+from rocforge.catalog.targets import GpuTarget
+from rocforge.elf.bundles import read_bundles
+from rocforge.roots.sandbox import Bubblewrap
+from rocforge.verify.smoke import dry_run, gpu, gpu_code
+from rocforge.verify.smoke.emulator import Emulator
+from rocforge.verify.smoke.environment import DryRun, TestEnvironment
+from rocforge.verify.smoke.gpu_code import GpuCode
+from support.standin_compiler import compiler_root, run_in
+
+pytestmark = pytest.mark.real
+
+HIP = Path("/usr/lib/x86_64-linux-gnu/libamdhip64.so.5")
+GFX1030, GFX90A = GpuTarget("gfx1030"), GpuTarget("gfx90a")
+PROGRAM = """
+#include "matrices.h"
+int scale(double *values);
+int main(void) {
+    double cpu[64], gpu[64];
+    fill(cpu, 64);
+    double *values = to_gpu(cpu, sizeof cpu);
+    REQUIRE(scale(values));
+    from_gpu(gpu, values, sizeof gpu);
+    for (int i = 0; i < 64; i++) cpu[i] *= 2;
+    compare(gpu, cpu, 64);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def environment(settings, tmp_path_factory):
+    """Its prefix holds libscale.so, which is for gfx1030 alone."""
+    root, top = compiler_root(settings), tmp_path_factory.mktemp("dry run")
+    lib, programs = top / "prefix/lib", top / "programs"
+    for folder in (lib, programs):
+        folder.mkdir(parents=True)
+    shutil.copy(Path(*support.__path__, "scale.hip"), lib)
+    hipcc = ["hipcc", "--offload-arch=gfx1030", "-fPIC", "-shared"]
+    run_in(root, [*hipcc, "scale.hip", "-o", "libscale.so"], lib)
+    (top / "scaling.c").write_text(PROGRAM)
+    return TestEnvironment(lib.parent, programs, Bubblewrap(root.path), dry_run=DryRun.REQUIRED)
+
+
+def first_outcome(environment, target, checks):
+    return next(gpu.on_gpus(environment, [target], "scale", checks, HIP))
+
+
+def scaling(kernel="double_each", **options):
+    def checks(device):
+        environment = device.environment
+        source = environment.prefix.with_name("scaling.c")
+        program = device.compile(source, *environment.flags_for("scale", "amdhip64"))
+        yield device.check("scaling", program, kernels=[kernel], tolerance=0, **options)
+
+    return checks
+
+
+def loading(library):
+    return lambda device: gpu_code.loads(GpuCode.of([library]), device)
+
+
+def test_a_launch_passes_and_is_reported_as_no_more_than_that(environment):
+    outcome = first_outcome(environment, GFX1030, scaling())
+    assert (outcome.status, outcome.ran_on, outcome.target) == ("passed", "dry-run", "gfx1030")
+    assert outcome.detail == "launched _Z11double_eachPd"
+
+
+def test_a_good_status_without_the_expected_kernel_fails(environment):
+    outcome = first_outcome(environment, GFX1030, scaling("gemm"))
+    assert outcome.status == "failed"
+    assert outcome.detail.endswith("is of a kernel like gemm")
+
+
+def test_a_launch_that_is_not_as_wide_as_the_wavefront_fails(environment):
+    outcome = first_outcome(environment, GFX1030, scaling(one_wavefront_wide=True))
+    assert outcome.status == "failed"
+    assert outcome.detail.endswith("launched 64 wide, on wavefronts of 32")
+
+
+def test_code_for_another_gpu_is_caught(environment):
+    library = environment.prefix / "lib/libscale.so"
+    assert gpu_code.is_present(GpuCode.of([library]), GFX90A).status == "failed"
+    for checks in (loading(library), scaling()):
+        outcome = first_outcome(environment, GFX90A, checks)
+        assert outcome.status == "failed"
+        assert "cannot start" not in outcome.detail
+
+
+def test_a_zeroed_code_object_is_caught_though_its_label_is_right(environment):
+    library = environment.prefix / "lib/libscale.so"
+    assert first_outcome(environment, GFX1030, loading(library)).detail == "HIP loaded 1 bundles"
+
+    (bundle,) = read_bundles(library)
+    (entry,) = (entry for entry in bundle.entries if entry.size)
+    content = bytearray(library.read_bytes())
+    start = content.index(b"__CLANG_OFFLOAD_BUNDLE__") + entry.offset
+    content[start : start + entry.size] = bytes(entry.size)
+    zeroed = library.with_name("libzeroed.so")
+    zeroed.write_bytes(content)
+    assert gpu_code.is_present(GpuCode.of([zeroed]), GFX1030).status == "passed"
+    outcome = first_outcome(environment, GFX1030, loading(zeroed))
+    assert outcome.status == "failed"
+    assert "libzeroed.so" in outcome.detail
+
+
+def test_as_an_emulator_it_fails_on_the_numbers(environment):
+    variables = dry_run.variables_for(environment, GFX1030)
+    needed = [f"{name}={value}" for name, value in variables.items() if not name.startswith("LD_")]
+    emulator = Emulator.parse(dry_run.build_library(environment), needed, [])
+    emulated = replace(environment, emulator=emulator, dry_run=DryRun.OFF)
+    outcome = first_outcome(emulated, GFX1030, scaling())
+    assert (outcome.status, outcome.ran_on) == ("failed", "emulator")
+    assert outcome.detail.startswith("differs from the CPU by")

@@ -1,0 +1,150 @@
+"""How work on a GPU is judged. Shell commands and a C stub stand in for programs and for HIP."""
+
+import pytest
+
+from rocforge.catalog.model import Supplier
+from rocforge.catalog.targets import GpuTarget
+from rocforge.errors import InputError
+from rocforge.roots.sandbox import HostSandbox
+from rocforge.verify.smoke import gpu, gpu_code, math_libraries, smoke_test
+from rocforge.verify.smoke.emulator import Emulator
+from rocforge.verify.smoke.environment import DryRun, TestEnvironment, dry_run_for
+from rocforge.verify.smoke.gpu import Device, on_gpus
+from rocforge.verify.smoke.gpu_code import GpuCode
+from support.bundles import plain_bundle
+from support.elf import HIP_WITHOUT_A_GPU, make_library
+
+GFX1100 = GpuTarget("gfx1100")
+
+
+def environment_in(folder, **options):
+    return TestEnvironment(folder / "prefix", folder, HostSandbox(), **options)
+
+
+def device_in(folder, kind):
+    return Device(environment_in(folder), kind, GFX1100, {}, folder / "libamdhip64.so")
+
+
+def checked(folder, kind, script):
+    return device_in(folder, kind).check("a", "sh", "-c", script, kernels=["gemm"], tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("output", "status", "detail"),
+    [
+        ("difference 0 \ndifference 1e-7 ", "passed", "by 1.0e-07;"),
+        ("difference 0 in float\ndifference 0.5 in half", "failed", "by 5.0e-01 in half;"),
+        ("difference 0\ndifference -nan\ndifference 1e-9", "failed", "by nan;"),
+        ("difference inf", "failed", "by inf;"),
+        ("all is well", "failed", "compared no numbers"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["emulator", "gpu"])
+def test_where_kernels_execute_the_numbers_decide(tmp_path, kind, output, status, detail):
+    outcome = checked(tmp_path, kind, f"echo '{output}'")
+    assert (outcome.status, outcome.ran_on) == (status, kind)
+    assert detail in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("echo difference 9", "passed"), ("false", "failed")]
+)
+def test_on_the_dry_run_gpu_the_status_counts_and_numbers_do_not(tmp_path, ending, status):
+    script = f'echo dispatch 64 1 1 a_gemm >> "$ROCFORGE_DRY_RUN_LOG"; {ending}'
+    assert checked(tmp_path, "dry-run", script).status == status
+    assert checked(tmp_path, "dry-run", "true").status == "failed"  # it inherits no dispatch
+
+
+def test_a_hang_is_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setitem(gpu._SECONDS_ALLOWED, "dry-run", 0.2)
+    outcome = checked(tmp_path, "dry-run", "sleep 600")
+    assert (outcome.status, outcome.detail) == ("failed", "sh hung: it was stopped after 0.2 s")
+
+
+@pytest.mark.parametrize(
+    ("supplier", "status"),
+    [(Supplier.DEBIAN, "failed"), (Supplier.AMD, "not run"), (Supplier.LOCAL, "not run")],
+)
+def test_a_dry_run_gpu_that_cannot_start_is_never_a_pass(tmp_path, supplier, status):
+    make_library(tmp_path / "prefix/lib/libamdhip64.so", source=HIP_WITHOUT_A_GPU)
+    environment = environment_in(tmp_path, dry_run=dry_run_for(supplier))
+    dry, real = on_gpus(environment, [GFX1100], "MAGMA", pytest.fail)
+    assert (dry.status, dry.ran_on, real.status, real.ran_on) == (
+        status,
+        "dry-run",
+        "skipped",
+        "gpu",
+    )
+    assert dry.detail.endswith("hipGetDeviceCount gave hipErrorNoDevice")
+
+
+def test_an_emulator_that_shows_no_gpu_is_a_failure(tmp_path):
+    make_library(tmp_path / "prefix/lib/libamdhip64.so", source=HIP_WITHOUT_A_GPU)
+    emulator = Emulator(make_library(tmp_path / "libemulator.so"))
+    environment = environment_in(tmp_path, emulator=emulator, dry_run=DryRun.OFF)
+    (outcome,) = on_gpus(environment, [GFX1100], "MAGMA", pytest.fail)
+    assert (outcome.status, outcome.ran_on) == ("failed", "emulator")
+
+
+def test_an_emulator_s_variables_keep_the_user_s_values(tmp_path, monkeypatch):
+    library = make_library(tmp_path / "an emulator/libemulator.so")
+    monkeypatch.setenv("MODEL", "gfx1100")
+    emulator = Emulator.parse(library, ["MODEL", "ARGS=a=1 $b", "LD_LIBRARY_PATH=/opt/lib"], [])
+    assert emulator.all_variables() == {
+        "MODEL": "gfx1100",
+        "ARGS": "a=1 $b",
+        "LD_PRELOAD": "libemulator.so",
+        "LD_LIBRARY_PATH": f"{library.parent}:/opt/lib",
+    }
+    with pytest.raises(InputError, match="--env 'NOT_SET_HERE'"):
+        Emulator.parse(library, ["NOT_SET_HERE"], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--preload", "notes.txt"], "is not a shared library"),
+        (["--preload", "missing.so"], "is not a shared library"),
+        (["--preload", "libemulator.so", "--mount", "notes.txt"], "is not a folder"),
+        (["--env", "A=1"], "Name one with --preload"),
+    ],
+)
+def test_bad_options_for_an_emulator_are_named(cli, tmp_path, monkeypatch, options, message):
+    make_library(tmp_path / "libemulator.so")
+    (tmp_path / "notes.txt").write_text("text")
+    monkeypatch.chdir(tmp_path)
+    code, _, error = cli("smoke", "a-1-0.conda", *options)
+    assert code == 2
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "detail"),
+    [
+        ("libhipblaslt.so.1", "passed", "1 of librocblas; hipBLASLt has none"),
+        ("librocsparse.so.1", "failed", "librocsparse.so.1 has it in 0 of 1 bundles"),
+    ],
+)
+def test_only_an_optional_library_may_lack_the_gpu(tmp_path, name, status, detail):
+    served = make_library(tmp_path / "librocblas.so.5", bundles=[plain_bundle(["gfx1100"], 0)])
+    other = make_library(tmp_path / name, bundles=[plain_bundle(["gfx90a"], 1)])
+    outcome = gpu_code.is_present(GpuCode.of([served, other]), GFX1100)
+    assert outcome.status == status
+    assert outcome.detail.endswith(detail)
+
+
+def test_hipblaslt_is_skipped_for_a_gpu_that_it_does_not_serve(tmp_path):
+    library = make_library(tmp_path / "prefix/lib/libhipblaslt.so")
+    (outcome,) = math_libraries.checks(GpuCode.of([library]), device_in(tmp_path, "dry-run"))
+    assert (outcome.check, outcome.status) == ("hipBLASLt GEMM", "skipped")
+
+
+@pytest.mark.parametrize(("file", "status"), [("tool", "passed"), ("absent", "failed")])
+def test_a_recipe_s_tests_find_the_prefix_and_its_programs(tmp_path, file, status):
+    folder = tmp_path / "a folder"
+    (folder / "prefix/bin").mkdir(parents=True)
+    (folder / "prefix/bin/tool").symlink_to("/bin/true")
+    tests = {"a": ["tool"], "b": [f'test -f "$PREFIX/bin/{file}"']}
+    (outcome,) = smoke_test(environment_in(folder), [], {}, tests)
+    assert outcome.status == status
+    assert ('absent"` of b' in outcome.detail) == (status == "failed")
