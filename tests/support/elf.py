@@ -8,6 +8,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from support.bundles import plain_bundle
+
 HIP_WITHOUT_A_GPU = """
 int hipGetDeviceCount(int *count) { return 100; }
 const char *hipGetErrorName(int status) { return "hipErrorNoDevice"; }

@@ -24,7 +24,7 @@ PROGRAMS = DATA / "recipes/gpu-checks"
 
 _SECONDS_TO_START = 120
 _SECONDS_ALLOWED: Mapping[RanOn, int] = {"dry-run": 1200, "gpu": 1200, "emulator": 3600}
-_NAME_SHOWN = 60
+_NAME_SHOWN = 48
 
 
 @dataclass(frozen=True)
