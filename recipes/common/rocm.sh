@@ -65,5 +65,3 @@ release=$(installed_release)
   fail "$ROCM_PATH holds ROCm ${release:-of no known version}; this recipe is for ${ROCM_VERSION%.*}."
 
 HIPCC=$ROCM_PATH/bin/hipcc
-# HIP's CMake files ask for the policies of CMake 3.3, which CMake 4 refuses.
-export CMAKE_POLICY_VERSION_MINIMUM=3.5
