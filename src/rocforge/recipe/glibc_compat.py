@@ -22,6 +22,8 @@ def compat_recipe(is_standalone: bool) -> Recipe:
     """A standalone recipe asks for its compiler. Otherwise the builder brings the locked one."""
     sources = [_FOLDER / "build.sh", *sorted(_FOLDER.glob("src/*"))]
     files = {str(path.relative_to(_FOLDER)): path.read_bytes() for path in sources}
+    # A build by a refreshed compiler must outrank the one before.
+    number = conda_lock.read_revision(conda_lock.LOCK)
 
     def meta(build: str) -> bytes:
         return render_template(
@@ -29,6 +31,7 @@ def compat_recipe(is_standalone: bool) -> Recipe:
             name=COMPAT_PACKAGE,
             version=VERSION,
             build=build,
+            number=number,
             build_requirements=OLD_TOOLCHAIN if is_standalone else (),
             glibc=dotted(OLD_GLIBC),
             library=COMPAT_LIBRARY,
@@ -36,7 +39,7 @@ def compat_recipe(is_standalone: bool) -> Recipe:
 
     compiler = conda_lock.read_lock(conda_lock.LOCK)[conda_lock.key_of(OLD_TOOLCHAIN)]
     tools = json.dumps([ARCHIVE_FORMAT, compiler], sort_keys=True).encode()
-    build = f"h{hash_of({**files, 'meta.yaml': meta(''), 'tools': tools})}_0"
+    build = f"h{hash_of({**files, 'meta.yaml': meta(''), 'tools': tools})}_{number}"
     return Recipe(
         COMPAT_PACKAGE,
         str(VERSION),

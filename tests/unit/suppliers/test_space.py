@@ -1,0 +1,20 @@
+"""The estimate of a build's working space, as docs/hosts.md states it."""
+
+import pytest
+
+from rocforge.catalog.model import Origin
+from rocforge.suppliers.space import working_space
+from support.graphs import graph_of
+
+
+@pytest.mark.parametrize(
+    ("choices", "gigabytes"),
+    [
+        ({"origin": Origin.BINARY}, 4),
+        ({"origin": Origin.BINARY, "arch": "gfx90a,gfx1100"}, 6),
+        ({"origin": Origin.BINARY, "prune": False}, 22),
+        ({"origin": Origin.SOURCE}, 4.625),
+    ],
+)
+def test_over_a_rocm_of_ten_gigabytes(choices, gigabytes):
+    assert working_space(graph_of("6.4", **choices), 10**10) == gigabytes * 10**9
