@@ -1,16 +1,16 @@
 """Keeping the publisher's credentials out of messages and packages."""
 
-import bz2
 import io
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
-import zstandard
-
-from rocforge.errors import InputError, PublishError
+from rocforge.channel.archive import members, reading
+from rocforge.channel.records import EXTENSIONS
+from rocforge.errors import PublishError
 from rocforge.system import process
 from rocforge.verify.report import report_path
 
@@ -38,15 +38,13 @@ def refuse_leaks(package: Path) -> None:
     secrets = _secrets(_SHORTEST_SOUGHT)
     if not secrets:
         return
-    try:
+    with reading(package):
         for stream in _contents(package):
             if variable := _first_found(stream, secrets):
                 raise PublishError(
                     f"{package.name} or its report holds the value of {variable}.",
                     "Build it again with that variable unset.",
                 )
-    except (zipfile.BadZipFile, zstandard.ZstdError, EOFError) as error:
-        raise InputError(f"{package} is damaged ({error}).", "Build it again.") from error
 
 
 def _secrets(shortest: int) -> dict[str, str]:
@@ -56,18 +54,15 @@ def _secrets(shortest: int) -> dict[str, str]:
 
 def _contents(package: Path) -> Iterator[IO[bytes]]:
     yield io.BytesIO(report_path(package).read_bytes())
-    if package.name.endswith(".tar.bz2"):
-        with bz2.open(package) as plain:
-            yield plain
+    if package.name.endswith(EXTENSIONS):
+        for member, content in chain(members(package, "info"), members(package, "pkg")):
+            yield io.BytesIO(os.fsencode(f"{member.name}\n{member.linkname}"))
+            yield content or io.BytesIO()
         return
     with zipfile.ZipFile(package) as archive:
-        for member in archive.namelist():
-            with archive.open(member) as stream:
-                if package.suffix == ".conda" and member.endswith(".zst"):
-                    decompressor = zstandard.ZstdDecompressor()
-                    yield decompressor.stream_reader(stream, read_across_frames=True)
-                else:
-                    yield stream
+        for name in archive.namelist():
+            with archive.open(name) as stream:
+                yield stream
 
 
 def _first_found(stream: IO[bytes], secrets: Mapping[str, str]) -> str | None:

@@ -1,15 +1,11 @@
 """A package's entry in a channel's index, read from the package itself."""
 
 import hashlib
-import json
 import re
-import tarfile
-import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import zstandard
-
+from rocforge.channel.archive import read_info, reading
 from rocforge.errors import InputError
 
 Record = dict[str, Any]
@@ -19,15 +15,6 @@ NOARCH = "noarch"
 EXTENSIONS = (".conda", ".tar.bz2")
 
 _FILE_NAME = re.compile(r"\w[\w.+!-]{0,230}\.(conda|tar\.bz2)", re.ASCII)
-_LARGEST_INDEX_JSON = 1 << 20
-_UNREADABLE = (
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    zstandard.ZstdError,
-    EOFError,
-    NotImplementedError,
-    ValueError,
-)
 
 
 def is_package_name(name: str) -> bool:
@@ -39,51 +26,27 @@ def read_record(package: Path) -> Record:
     """The package's info/index.json, with its `size`, `md5` and `sha256`."""
     if not package.is_file():
         raise InputError(f"{package} is not a file.", "Name a .conda package.")
-    try:
-        record = _index_json(package)
+    record = read_info(package, "index.json")
+    with reading(package):
         _validate(record)
-    except _UNREADABLE as error:
-        raise InputError(
-            f"{package} is not a conda package ({error}).", "Build or download it again."
-        ) from error
     stem = "{name}-{version}-{build}".format_map(record)
     if not is_package_name(package.name) or package.name not in {stem + e for e in EXTENSIONS}:
         raise InputError(
             f"{package} holds the package {stem[:200]!r}.",
             "conda needs the file to be named NAME-VERSION-BUILD.conda.",
         )
-    # Ours hold no time, to be reproducible, but solvers need one to prefer the newer of two builds.
+    # rocforge's packages hold no time, to be reproducible, but solvers break ties with one.
     written = package.stat().st_mtime_ns // 10**6
     return {"depends": [], "subdir": SUBDIR, "timestamp": written, **record, **_digests(package)}
 
 
-def _index_json(package: Path) -> Any:
-    if package.name.endswith(".tar.bz2"):
-        with package.open("rb") as stream:
-            return _find_index_json(stream)
-    with zipfile.ZipFile(package) as archive:
-        for member in archive.namelist():
-            if member.startswith("info-") and member.endswith(".tar.zst"):
-                with archive.open(member) as compressed:
-                    return _find_index_json(zstandard.ZstdDecompressor().stream_reader(compressed))
-    raise ValueError("it has no info archive")
+def read_about(package: Path) -> dict[str, Any]:
+    """The package's info/about.json, where `extra.rocforge` says how it was built."""
+    return read_info(package, "about.json")
 
 
-def _find_index_json(stream: IO[bytes]) -> Any:
-    with tarfile.open(fileobj=stream, mode="r|*") as archive:
-        for member in archive:
-            if member.name.removeprefix("./") == "info/index.json" and member.isfile():
-                if member.size > _LARGEST_INDEX_JSON:
-                    raise ValueError("its info/index.json is over 1 MiB")
-                if content := archive.extractfile(member):
-                    return json.load(content)
-    raise ValueError("it has no info/index.json")
-
-
-def _validate(record: Any) -> None:
-    """One malformed entry would stop every client from reading the whole index."""
-    if not isinstance(record, dict):
-        raise ValueError("its info/index.json is not an object")
+def _validate(record: Record) -> None:
+    """Check the types, since one malformed entry stops clients from reading the whole index."""
     for field, kind in (("name", str), ("version", str), ("build", str), ("build_number", int)):
         if not isinstance(record.get(field), kind):
             raise ValueError(f"its {field} is missing or malformed")
