@@ -42,9 +42,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def serving_folder(folder):
+def serving_folder(folder, missing=404):
+    """Serve a folder, and answer with the status `missing` for a file that it lacks."""
+
     class Quiet(SimpleHTTPRequestHandler):
         log_message = Handler.log_message
+
+        def send_error(self, code, *details):
+            super().send_error(missing if code == 404 else code, *details)
 
     return serving(partial(Quiet, directory=folder))
 

@@ -1,5 +1,6 @@
-"""Which packages may be published: those that were proven, as the very bytes that they are."""
+"""Which packages may be published: those whose report passes and is about these very bytes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from rocforge.errors import InputError, PublishError
 from rocforge.verify.report import SUFFIX, Report, read_report
 
 # The key under which an index's record sums up the package's report.
-PROOF = "rocforge"
+SUMMARY = "rocforge"
 
 _WARNINGS_KEPT = 5
 _PROBLEMS_SHOWN = 20
@@ -24,7 +25,7 @@ class Candidate:
 
 
 def admit(paths: Sequence[Path]) -> dict[str, Candidate]:
-    """Read the packages, or folders of them, and refuse them all if any is unproven."""
+    """Read the packages, or folders of them, and refuse them all if any is not verified."""
     candidates: dict[str, Candidate] = {}
     problems = []
     for package in find_packages(paths):
@@ -33,7 +34,7 @@ def admit(paths: Sequence[Path]) -> dict[str, Candidate]:
         if problem or not report:
             problems.append(f"{package.name} {problem}.")
             continue
-        candidate = Candidate(package, record | {PROOF: proof_of(report)})
+        candidate = Candidate(package, record | {SUMMARY: summary_of(report)})
         other = candidates.setdefault(package.name, candidate)
         if other.record["sha256"] != record["sha256"]:
             raise InputError(f"{other.path} and {package} differ.", "Name only one of them.")
@@ -60,10 +61,12 @@ def find_packages(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(package.absolute() for package in packages))
 
 
-def proof_of(report: Report) -> dict[str, Any]:
-    """Enough of a report to place and show a package without fetching anything else."""
+def summary_of(report: Report) -> dict[str, Any]:
+    """Keep enough of a report to place and show a package without fetching anything else."""
     warnings = [f"{f.file}: {f.message}" for f in report.findings if f.severity == "warning"]
     statuses = [outcome.status for outcome in report.outcomes]
+    passed = (o for o in report.outcomes if o.status == "passed" and o.ran_on)
+    counts = Counter((outcome.ran_on, outcome.target) for outcome in passed)
     return {
         "rocm": report.rocm,
         "profile": report.profile,
@@ -72,21 +75,29 @@ def proof_of(report: Report) -> dict[str, Any]:
         "first_warnings": [warning[:300] for warning in warnings[:_WARNINGS_KEPT]],
         "smoke_passed": statuses.count("passed"),
         "smoke_skipped": statuses.count("skipped"),
+        "gpu_checks": [
+            {"ran_on": ran_on, "target": target, "passed": count}
+            for (ran_on, target), count in counts.items()
+        ],
     }
 
 
 def release_of(record: Record) -> RocmVersion | None:
-    release = record.get(PROOF, {}).get("rocm")
-    return RocmVersion.parse(str(release)) if release else None
+    """The ROCm release that a package is for, if its record names one that can be read."""
+    try:
+        return RocmVersion.parse(str(record[SUMMARY]["rocm"]))
+    except (KeyError, InputError):
+        return None
 
 
 def is_shared(record: Record) -> bool:
     """Whether this serves every release, as the GPU mutex and the selectors do."""
-    return PROOF in record and not record[PROOF]["rocm"]
+    return SUMMARY in record and not record[SUMMARY]["rocm"]
 
 
 def is_quick(record: Record) -> bool:
-    return record.get(PROOF, {}).get("profile") == "quick" or "quick" in record["build"].split("_")
+    profile = record.get(SUMMARY, {}).get("profile")
+    return profile == "quick" or "quick" in record["build"].split("_")
 
 
 def refusal(problems: Sequence[str], next_step: str) -> PublishError:

@@ -1,28 +1,37 @@
 """Wheels and libtorch archives in a channel: a folder for each release, with a PEP 503 index."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
-from urllib.parse import quote
 
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.admission import find_packages, refusal, report_problem
 from rocforge.channel.credentials import refuse_leaks
-from rocforge.channel.index import STABLE, Section
+from rocforge.channel.export_index import (
+    EXPORT_NAME,
+    PROJECT,
+    YANKED,
+    stored_report,
+    update_indexes,
+    yank_reason,
+)
+from rocforge.channel.index import NIGHTLY, STABLE, Section
 from rocforge.channel.series import NIGHTLY_VERSION
 from rocforge.channel.stores import Store
-from rocforge.channel.stores.blobs import Blobs, name_taken
-from rocforge.channel.stores.indexed import PAGE, IndexedStore, keep_current
+from rocforge.channel.stores.blobs import Blobs, damaged, name_taken
+from rocforge.channel.stores.derived import keep_current
+from rocforge.channel.stores.indexed import IndexedStore
 from rocforge.errors import InputError
 from rocforge.files import sha256_of
 from rocforge.progress import Progress
 from rocforge.verify.report import SUFFIX, Report, read_report, report_path
 
-_EXTENSIONS = (".whl", ".zip")
-_NAME = re.compile(r"torch-[\w.+-]{1,200}\.whl|libtorch-[\w.+-]{1,200}\.zip", re.ASCII)
-_LINK = re.compile(r'#sha256=([0-9a-f]{64})">([^<]+)</a>')
+EXTENSIONS = (".whl", ".zip")
+
+_RELEASE = re.compile(r"\+rocm(\d+\.\d+)")
+_YANK_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -38,17 +47,17 @@ class Upload:
 
 
 def split(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
-    """What is left of `paths` for conda, and the exports that they name or hold."""
+    """Split `paths` into those for conda, and the exports that they name or hold."""
     rest, exports = [], []
     for path in paths:
         if path.is_dir():
             inside = sorted([*path.iterdir(), *path.glob("exports/*")])
-            found = [file for file in inside if _NAME.fullmatch(file.name)]
+            found = [file for file in inside if EXPORT_NAME.fullmatch(file.name)]
             exports += found
             rest += [] if found and not _has_packages(path) else [path]
-        elif path.suffix in _EXTENSIONS and path.exists():
+        elif path.suffix in EXTENSIONS and path.exists():
             exports.append(path)
-        elif not path.name.removesuffix(SUFFIX).endswith(_EXTENSIONS) or not path.exists():
+        elif not path.name.removesuffix(SUFFIX).endswith(EXTENSIONS) or not path.exists():
             rest.append(path)
     return rest, list(dict.fromkeys(file.absolute() for file in exports))
 
@@ -56,7 +65,7 @@ def split(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
 def admit(
     store: Store, files: Sequence[Path], label: str | None, allow_quick: bool
 ) -> list[Upload]:
-    """Where each file belongs. If one is refused, all are. Nothing is written."""
+    """Decide where each file belongs, and write nothing. If one is refused, all are."""
     uploads: dict[str, Upload] = {}
     problems = []
     for path in files:
@@ -64,11 +73,18 @@ def admit(
         if problem := _problem(path, sha256, report, label, allow_quick):
             problems.append(f"{path.name} {problem}.")
             continue
-        folder = _folder(path, RocmVersion.parse(str(report and report.rocm)), label or STABLE)
-        published = _sha256_at(blobs, f"{folder}/{path.name}")
-        upload = uploads.setdefault(path.name, Upload(path, sha256, folder, not published))
-        if {published or sha256, upload.sha256} != {sha256}:
+        rocm = RocmVersion.parse(str(report and report.rocm))
+        folder = _folder(path.name, rocm, label or STABLE)
+        key = f"{folder}/{path.name}"
+        published, stored = stored_report(blobs, key), blobs.sha256(key)
+        if published and stored not in (None, published.sha256):
+            raise damaged(f"{blobs.address}/{key}")
+        is_new = not (published and stored)
+        upload = uploads.setdefault(path.name, Upload(path, sha256, folder, is_new))
+        if {published.sha256 if published else sha256, stored or sha256, upload.sha256} != {sha256}:
             raise name_taken(path.name, f"{blobs.address}/{folder}")
+        if not published and any(yank_reason(blobs, k) for k in _keys_of(blobs, path.name)):
+            problems.append(f"{path.name} was yanked under the other label.")
         if upload.is_new:
             refuse_leaks(path)
     if problems:
@@ -77,16 +93,42 @@ def admit(
 
 
 def publish(store: Store, uploads: Sequence[Upload], progress: Progress) -> None:
-    """A file, then its report, then the index, which lists only what has a report."""
+    """Write each file, then its report, and then the indexes, which list what has a report."""
     for upload in filter(lambda upload: upload.is_new, uploads):
         blobs = _blobs_of(store)
         with progress.step(f"Uploading {upload.path.name} to {upload.folder}"):
             if blobs.create(upload.key, upload.path, upload.sha256) != upload.sha256:
                 raise name_taken(upload.path.name, f"{blobs.address}/{upload.folder}")
             blobs.write(upload.key + SUFFIX, report_path(upload.path).read_bytes(), None)
-    # Even with nothing new: the last run may have been killed before it wrote these.
+    # This runs even with nothing new, because the last run may have stopped before it.
     for folder in dict.fromkeys(upload.folder for upload in uploads):
-        _index(_blobs_of(store), folder, progress)
+        update_indexes(_blobs_of(store), folder, progress)
+
+
+def find(store: Store, names: Sequence[str]) -> list[str]:
+    """Return the keys under which these exports are published, with either label."""
+    keys = {name: _keys_of(_blobs_of(store), name) for name in names}
+    if unknown := [name for name in names if not keys[name]]:
+        raise InputError(
+            f"The channel has no file {unknown[0][:200]!r}.", "Give the whole name of each file."
+        )
+    return [key for found in keys.values() for key in found]
+
+
+def is_yanked(store: Store, key: str) -> bool:
+    return bool(yank_reason(_blobs_of(store), key))
+
+
+def yank(store: Store, keys: Sequence[str], reason: str | None, progress: Progress) -> None:
+    """Mark exports as yanked in their indexes or, with no reason, lift that mark."""
+    note = json.dumps({"format": _YANK_FORMAT, "reason": reason}).encode() + b"\n"
+    for key in keys:
+        if reason is None:
+            _blobs_of(store).delete(key + YANKED)
+        else:
+            keep_current(_blobs_of(store), key + YANKED, lambda _: note)
+    for folder in dict.fromkeys(key.rpartition("/")[0] for key in keys):
+        update_indexes(_blobs_of(store), folder, progress)
 
 
 def _has_packages(folder: Path) -> bool:
@@ -108,7 +150,7 @@ def _blobs_of(store: Store) -> Blobs:
 def _problem(
     path: Path, sha256: str, report: Report | None, label: str | None, allow_quick: bool
 ) -> str | None:
-    if not _NAME.fullmatch(path.name) or (report and report.file != path.name):
+    if not EXPORT_NAME.fullmatch(path.name) or (report and report.file != path.name):
         return "is not named as `rocforge export` named it"
     if report and report.profile == "quick" and not allow_quick:
         return "is a quick build, which needs --allow-quick"
@@ -117,37 +159,16 @@ def _problem(
     return report_problem(sha256, report)
 
 
-def _folder(path: Path, rocm: RocmVersion, label: str) -> str:
+def _folder(name: str, rocm: RocmVersion, label: str) -> str:
     *nightly, release = Section(label, rocm).parts
-    return "/".join(
-        [*nightly, *(("whl", release, "torch") if path.suffix == ".whl" else ("libtorch", release))]
-    )
+    place = ("whl", release, PROJECT) if name.endswith(".whl") else ("libtorch", release)
+    return "/".join((*nightly, *place))
 
 
-def _sha256_at(blobs: Blobs, key: str) -> str | None:
-    if not (report := blobs.read(key + SUFFIX)):
-        return None
-    return Report.from_json(report.content, f"{blobs.address}/{key}{SUFFIX}").sha256
-
-
-def _index(blobs: Blobs, folder: str, progress: Progress) -> None:
-    def of_files(old: str) -> str:
-        known = {name: sha256 for sha256, name in _LINK.findall(old)}
-        stored = blobs.children(folder)
-        names = [name for name in stored if _NAME.fullmatch(name) and name + SUFFIX in stored]
-        hashes = {name: known.get(name) or _sha256_at(blobs, f"{folder}/{name}") for name in names}
-        return _page({name: f"{quote(name)}#sha256={hashes[name]}" for name in names})
-
-    keep_current(blobs, f"{folder}/{PAGE}", of_files, progress)
-    release, _, project = folder.rpartition("/")
-    if project == "torch":
-        keep_current(blobs, f"{release}/{PAGE}", lambda _: _page({"torch": "torch/"}), progress)
-
-
-def _page(links: Mapping[str, str]) -> str:
-    return (
-        '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        '<meta name="generator" content="rocforge">\n<title>PyTorch for ROCm</title>\n'
-        + "".join(f'<a href="{links[name]}">{escape(name)}</a><br>\n' for name in sorted(links))
-        + "</html>\n"
-    )
+def _keys_of(blobs: Blobs, name: str) -> list[str]:
+    """Find an export by the release in its name, as in torch-2.6.0+rocm6.4."""
+    if not EXPORT_NAME.fullmatch(name) or not (release := _RELEASE.search(name)):
+        return []
+    rocm = RocmVersion.parse(release[1])
+    keys = (f"{_folder(name, rocm, label)}/{name}" for label in (STABLE, NIGHTLY))
+    return [key for key in keys if blobs.read(key + SUFFIX)]

@@ -1,22 +1,30 @@
-"""What one section of a channel offers, and how it came to. See docs/publishing.md."""
+"""What one section of a channel offers, and its history. See docs/channel-format.md."""
 
 import json
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import msgspec
 
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.records import SUBDIR, Record
 from rocforge.channel.repodata import dump_repodata, records_in
 from rocforge.errors import InputError, PublishError
 
-FORMAT = 1
+FORMAT = 2
+LAYOUT = "rocforge.json"
+STATE = "rocforge"
+"""The key of repodata.json that holds a section's history and withdrawals."""
 STABLE = "stable"
 NIGHTLY = "nightly"
 CHANGES_KEPT = 10
 
 _RELEASE_NAME = re.compile(r"rocm(\d{1,3})\.(\d{1,3})", re.ASCII)
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,12 @@ class Section:
         match = _RELEASE_NAME.fullmatch(name)
         return cls(label, RocmVersion(int(match[1]), int(match[2]))) if match else None
 
+    @classmethod
+    def at(cls, parts: Sequence[str]) -> Self | None:
+        """The section that lies at this path under a channel's root, if any can."""
+        label, rest = (NIGHTLY, parts[1:]) if NIGHTLY in parts[:1] else (STABLE, parts)
+        return cls.of_release(label, "/".join(rest)) if rest else cls(label)
+
     @property
     def parts(self) -> tuple[str, ...]:
         label = () if self.label == STABLE else (self.label,)
@@ -43,8 +57,41 @@ class Section:
 
 @dataclass(frozen=True)
 class Change:
+    """A publish, promotion or expiry, which `restore` can undo."""
+
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
+    undone: bool = False
+    """Set while a restore has undone the change, but has not yet reported its success."""
+
+
+class Cause(StrEnum):
+    EXPIRED = "expired"
+    REVERTED = "reverted"
+    """A restore undid the change that added the file."""
+    YANKED = "yanked"
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """A file that is still stored, but is no longer on offer."""
+
+    record: Record
+    cause: Cause
+    time: int | None = None
+    """When it expired, in seconds since 1970. Format 1 did not record this."""
+    reason: str = ""
+
+
+class _State(msgspec.Struct, omit_defaults=True):
+    """What lies under the key `STATE`. It is in conda's file so that one write changes both."""
+
+    format: int
+    history: tuple[Change, ...]
+    deleted: Mapping[str, str]
+    withdrawn: Mapping[str, Withdrawal] = {}
+    expired: Mapping[str, Record] = {}
+    """Format 1 had these bare records in place of `withdrawn`."""
 
 
 @dataclass(frozen=True)
@@ -54,76 +101,109 @@ class Index:
     """The packages on offer, by file name."""
     history: tuple[Change, ...] = ()
     """The changes that can be undone, oldest first."""
-    expired: Mapping[str, Record] = field(default_factory=dict)
-    """No longer on offer, but stored until the next expiry."""
+    withdrawn: Mapping[str, Withdrawal] = field(default_factory=dict)
     deleted: Mapping[str, str] = field(default_factory=dict)
     """The sha256 of each file that is gone, so that its name is never used for other bytes."""
     revision: str | None = field(default=None, compare=False)
     """The store's token for the copy that was read; None if there was none."""
 
+    @cached_property
+    def stored(self) -> Mapping[str, Record]:
+        """The record of every file in the section, whether it is on offer or withdrawn."""
+        return {**{name: entry.record for name, entry in self.withdrawn.items()}, **self.records}
+
+    def withdrawn_as(self, cause: Cause) -> dict[str, Withdrawal]:
+        return {name: entry for name, entry in self.withdrawn.items() if entry.cause is cause}
+
     def sha256_of(self, name: str) -> str | None:
         """The hash under which this name is, or once was, published."""
-        record = self.records.get(name) or self.expired.get(name)
+        record = self.stored.get(name)
         return record.get("sha256", "") if record else self.deleted.get(name)
 
     def adding(self, records: Mapping[str, Record]) -> Self:
-        history = _recent(*self.history, Change(added=tuple(sorted(records))))
-        return replace(self, records={**self.records, **records}, history=history)
+        return self._offering(records)._recording(Change(added=tuple(sorted(records))))
 
-    def expiring(self, names: Collection[str]) -> Self:
-        """Withdraw `names`, and give up for good the files that were withdrawn before."""
-        gone = {name: record.get("sha256", "") for name, record in self.expired.items()}
-        history = [
-            Change(*(tuple(n for n in side if n not in gone) for side in (c.added, c.removed)))
-            for c in self.history
-        ]
+    def expiring(self, names: Collection[str], now: int) -> Self:
+        """Withdraw `names`. Their grace period starts now, as does that of any undated file."""
+        undated = [n for n, entry in self.withdrawn_as(Cause.EXPIRED).items() if entry.time is None]
+        index = self._withdrawing([*names, *undated], Cause.EXPIRED, time=now)
+        return index._recording(Change(removed=tuple(sorted(names))))
+
+    def deleting(self, *, expired_by: float) -> Self:
+        """Give up the files that expired at or before that time."""
+        gone = {
+            name: entry.record.get("sha256", "")
+            for name, entry in self.withdrawn_as(Cause.EXPIRED).items()
+            if entry.time is not None and entry.time <= expired_by
+        }
+        # Their expiry cannot be undone any more, so no state before it can be reached.
+        final = [n for n, change in enumerate(self.history, 1) if gone.keys() & change.removed]
         return replace(
             self,
-            records=_without(self.records, names),
-            history=_recent(*history, Change(removed=tuple(sorted(names)))),
-            expired={name: self.records[name] for name in names},
+            history=self.history[max(final, default=0) :],
+            withdrawn=_without(self.withdrawn, gone),
             deleted={**self.deleted, **gone},
         )
 
-    def undone(self) -> Self:
-        """The index as it was before its last change."""
-        if not self.history:
-            return self
-        last = self.history[-1]
-        revived = {name: self.expired[name] for name in last.removed}
-        return replace(
-            self,
-            records=_without(self.records, last.added) | revived,
-            history=self.history[:-1],
-            expired=_without(self.expired, revived),
-        )
+    def yanking(self, names: Collection[str], reason: str) -> Self:
+        """Withdraw `names` outside the history, so that no restore brings them back."""
+        return self._withdrawing(self.stored.keys() & names, Cause.YANKED, reason=reason)
+
+    def unyanking(self, names: Collection[str]) -> Self:
+        yanked = self.withdrawn_as(Cause.YANKED)
+        return self._offering({name: yanked[name].record for name in yanked.keys() & names})
+
+    def undoing(self) -> Self:
+        """Undo the last change, which stays in the history, marked, until `settled`."""
+        *earlier, last = self.history
+        expired = self.withdrawn_as(Cause.EXPIRED)
+        index = self._withdrawing(self.records.keys() & last.added, Cause.REVERTED)
+        index = index._offering({n: expired[n].record for n in expired.keys() & last.removed})
+        return replace(index, history=(*earlier, replace(last, undone=True)))
+
+    def settled(self) -> Self:
+        """Forget the changes that have been undone."""
+        return replace(self, history=tuple(change for change in self.history if not change.undone))
 
     def to_repodata(self) -> bytes:
-        # Our own state rides in conda's file, so that one write changes everything.
-        state = {
-            "format": FORMAT,
-            "history": [asdict(change) for change in self.history],
-            "expired": self.expired,
-            "deleted": self.deleted,
-        }
-        return dump_repodata(SUBDIR, self.records, rocforge=state)
+        state = msgspec.to_builtins(_State(FORMAT, self.history, self.deleted, self.withdrawn))
+        yanked = sorted(self.withdrawn_as(Cause.YANKED))
+        return dump_repodata(SUBDIR, self.records, removed=yanked, **{STATE: state})
 
     @classmethod
     def from_repodata(cls, section: Section, content: bytes, revision: str, origin: str) -> Self:
         try:
             document = json.loads(content)
             records = records_in(document)
-            if not (state := document.get("rocforge")):
+            if not document.get(STATE):
                 return cls(section, records, revision=revision)
-            check_format(state, origin)
-            history = (Change(tuple(c["added"]), tuple(c["removed"])) for c in state["history"])
-            expired = records_in({"packages": state["expired"]})
-            return cls(section, records, tuple(history), expired, dict(state["deleted"]), revision)
-        except (ValueError, KeyError, TypeError) as error:
+            check_format(document[STATE], FORMAT, origin)
+            state = msgspec.convert(document[STATE], _State)
+            withdrawn = {name: Withdrawal(r, Cause.EXPIRED) for name, r in state.expired.items()}
+            withdrawn |= state.withdrawn
+            records_in({"packages": {name: entry.record for name, entry in withdrawn.items()}})
+            return cls(section, records, state.history, withdrawn, state.deleted, revision)
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
             raise PublishError(
                 f"{origin} is not a readable index ({error}).",
                 "Put back a good copy, or delete it and publish the packages beside it again.",
             ) from error
+
+    def _offering(self, records: Mapping[str, Record]) -> Self:
+        withdrawn = _without(self.withdrawn, records)
+        return replace(self, records={**self.records, **records}, withdrawn=withdrawn)
+
+    def _withdrawing(
+        self, names: Collection[str], cause: Cause, *, time: int | None = None, reason: str = ""
+    ) -> Self:
+        entries = {name: Withdrawal(self.stored[name], cause, time, reason) for name in names}
+        withdrawn = {**self.withdrawn, **entries}
+        return replace(self, records=_without(self.records, names), withdrawn=withdrawn)
+
+    def _recording(self, change: Change) -> Self:
+        if change == Change():
+            return self
+        return replace(self, history=(*self.history, change)[-CHANGES_KEPT:])
 
 
 def parse_label(text: str) -> str:
@@ -133,15 +213,11 @@ def parse_label(text: str) -> str:
     return NIGHTLY if label == NIGHTLY else STABLE
 
 
-def check_format(document: Mapping[str, Any], origin: str) -> None:
-    if document["format"] > FORMAT:
+def check_format(document: Mapping[str, Any], newest_known: int, origin: str) -> None:
+    if document["format"] > newest_known:
         raise PublishError(f"{origin} is from a newer rocforge.", "Upgrade rocforge.")
 
 
-def _recent(*changes: Change) -> tuple[Change, ...]:
-    return tuple(change for change in changes if change != Change())[-CHANGES_KEPT:]
-
-
-def _without(records: Mapping[str, Record], names: Collection[str]) -> dict[str, Record]:
+def _without(files: Mapping[str, _T], names: Collection[str]) -> dict[str, _T]:
     unwanted = set(names)
-    return {name: record for name, record in records.items() if name not in unwanted}
+    return {name: value for name, value in files.items() if name not in unwanted}

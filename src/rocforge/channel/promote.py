@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import PurePath
 
 from rocforge.catalog.version import RocmVersion
-from rocforge.channel.additions import new_to
-from rocforge.channel.admission import PROOF, is_shared, refusal, release_of
+from rocforge.channel.additions import new_to, yanked_in
+from rocforge.channel.admission import SUMMARY, is_shared, refusal, release_of
 from rocforge.channel.index import NIGHTLY, STABLE, Index, Section
 from rocforge.channel.records import Record
 from rocforge.channel.series import series_of
+from rocforge.channel.stores import read_all
 from rocforge.channel.transaction import Plan, Source, Transaction, Update
 from rocforge.errors import InputError
 
@@ -23,8 +24,10 @@ def promote(
     allow_quick: bool = False,
 ) -> list[Update]:
     """Promote the newest of each series that matches a file name or NAME[=VERSION[=BUILD]]."""
-    store = transaction.store
-    nightlies = [store.read(section) for section in store.sections() if section.label == NIGHTLY]
+    indexes = read_all(transaction.store)
+    yanked = yanked_in(indexes)
+    # A yank that was interrupted may not have reached the nightly label.
+    nightlies = [index.yanking(yanked, "") for index in indexes if index.section.label == NIGHTLY]
     nightlies = [index for index in nightlies if not rocm or index.section.rocm in (None, rocm)]
 
     def plan(nightly: Index, chosen: set[str], stable: Index) -> Index:
@@ -36,12 +39,13 @@ def promote(
         solutions = transaction.solver.solve({**nightly.records, **stable.records}, lacking)
         names |= set().union(*solutions.files.values()) - stable.records.keys()
         records = {name: nightly.records[name] for name in sorted(names)}
-        if unproven := [name for name, record in records.items() if PROOF not in record]:
-            raise refusal([f"{name} has no report." for name in unproven], "Build it again.")
-        return stable.adding(new_to(stable, records, allow_quick=allow_quick))
+        if unverified := [name for name, record in records.items() if SUMMARY not in record]:
+            raise refusal([f"{name} has no report." for name in unverified], "Build it again.")
+        return stable.adding(new_to(stable, records, transaction.progress, allow_quick=allow_quick))
 
     plans: dict[Section, Plan] = {}
     sources: dict[str, Source] = {}
+    named: set[str] = set()
     unmatched = set(wanted)
     for index in nightlies:
         found = {text: _newest_matching(index.records, text, rocm) for text in wanted}
@@ -49,12 +53,15 @@ def promote(
         if chosen := set[str]().union(*found.values()):
             plans[Section(STABLE, index.section.rocm)] = partial(plan, index, chosen)
             sources |= dict.fromkeys(index.records, index)
+            named |= chosen
+    if refused := sorted(yanked.keys() & {PurePath(text.strip()).name for text in unmatched}):
+        raise refusal([yanked[name] for name in refused], "Undo that with `rocforge yank --undo`.")
     if unmatched:
         raise InputError(
             f"No nightly matches {', '.join(sorted(unmatched))[:300]}.",
             "Write a file name, or NAME[=VERSION[=BUILD]] where * matches anything.",
         )
-    return transaction.run(plans, sources)
+    return transaction.run(plans, sources, named=named)
 
 
 def _newest_matching(

@@ -7,14 +7,14 @@ from typing import Any
 from rocforge.channel.records import Record, is_package_name
 
 REPODATA = "repodata.json"
+SHARDS_INDEX = "repodata_shards.msgpack.zst"
 
-# Clients prefer these to repodata.json, and two files cannot change at once. So none is ever
-# written, and any that another indexer left is deleted before repodata.json changes.
+# Clients prefer these forms to repodata.json, and would not see a change if they stayed behind.
+# So none is ever written, and any that another indexer left is deleted before a change.
 VARIANTS = (
     "repodata.json.zst",
     "repodata.json.bz2",
     "repodata.jlap",
-    "repodata_shards.msgpack.zst",
     "current_repodata.json",
     "current_repodata.json.zst",
     "current_repodata.json.bz2",
@@ -22,14 +22,16 @@ VARIANTS = (
 
 
 def dump_repodata(subdir: str, records: Mapping[str, Record], **more: Any) -> bytes:
-    document = {
-        "info": {"subdir": subdir},
+    document = {"info": {"subdir": subdir}, **by_format(records), "repodata_version": 1, **more}
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode() + b"\n"
+
+
+def by_format(records: Mapping[str, Record]) -> dict[str, dict[str, Record]]:
+    """Split records between conda's two keys, for .tar.bz2 and for .conda files."""
+    return {
         "packages": {name: r for name, r in records.items() if not name.endswith(".conda")},
         "packages.conda": {name: r for name, r in records.items() if name.endswith(".conda")},
-        "repodata_version": 1,
-        **more,
     }
-    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode() + b"\n"
 
 
 def records_in(document: Any) -> dict[str, Record]:

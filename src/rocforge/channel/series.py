@@ -3,12 +3,40 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
-from rocforge.channel.admission import PROOF
+from rocforge.catalog.version import RocmVersion
+from rocforge.channel.admission import is_quick, release_of
+from rocforge.channel.dependencies import RELEASE_MUTEX, required_build
 from rocforge.channel.records import Record
 
 NIGHTLY_VERSION = re.compile(r"\.dev(\d{8})(?!\d)")
-_HASH_AND_NUMBER = re.compile(r"(^|_)h[0-9a-f]{7,}(_\d+)?$|(^|_)\d+$")
+_HASH = re.compile(r"(^|_)h[0-9a-f]{7,}(_\d+)?$")
+_QUICK_AND_NUMBER = re.compile(r"_quick(?=_|$)|(^|_)\d+$")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a package is for. A later build of the same variant replaces an earlier one."""
+
+    name: str
+    rocm: RocmVersion | None
+    supplier: str | None
+    build: str
+    """The part of the build string that names the GPUs, the Python and the C++ ABI."""
+    quick: bool
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        build = _QUICK_AND_NUMBER.sub("", _HASH.sub("", record["build"]))
+        supplier = required_build(record, RELEASE_MUTEX)
+        return cls(record["name"], release_of(record), supplier, build, is_quick(record))
+
+
+def has_hash(record: Record) -> bool:
+    """Whether the build string has a hash of the package's inputs. A metapackage's has none."""
+    return _HASH.search(record["build"]) is not None
 
 
 def nightly_date(record: Record) -> str:
@@ -18,18 +46,12 @@ def nightly_date(record: Record) -> str:
 
 
 def series_of(records: Mapping[str, Record]) -> list[list[str]]:
-    """The file names of each series, newest first."""
+    """The file names of each series, newest first. All nightly versions count as one."""
     series = defaultdict(list)
     for name in sorted(records, key=lambda name: (_age(records[name]), name), reverse=True):
-        series[_identity(records[name])].append(name)
+        record = records[name]
+        series[Variant.of(record), "" if nightly_date(record) else record["version"]].append(name)
     return list(series.values())
-
-
-def _identity(record: Record) -> tuple[str, ...]:
-    # What is left of the build string names the release, the GPUs, the Python and the profile.
-    version = "" if nightly_date(record) else record["version"]
-    variant = _HASH_AND_NUMBER.sub("", record["build"])
-    return record["name"], version, variant, str(record.get(PROOF, {}).get("rocm"))
 
 
 def _age(record: Record) -> tuple[str, int, int]:

@@ -1,79 +1,27 @@
 import functools
-from dataclasses import dataclass
-from pathlib import Path
+import json
+import os
+import subprocess
 
 import botocore.session
 import pytest
 
-from rocforge.catalog.version import RocmVersion
-from rocforge.channel.folder import add_to_folder
-from rocforge.channel.index import Section
-from rocforge.channel.stores import open_store
-from rocforge.system import retries
-from support.minio import Minio, running_minio
-from support.packages import make_package
+from rocforge.channel.stores import anaconda, anaconda_client
+from rocforge.progress import Progress
+from rocforge.system.conda import tool_environment
+from support.anaconda import TOKEN, standing_in
+from support.channels import *  # noqa: F403
+from support.channels import Channel
+from support.minio import running_minio
 
 # Otherwise each command parses S3's API description again, which takes longer than its work.
 _shared_loader = functools.cache(botocore.session.create_loader)
-
-
-@dataclass
-class Channel:
-    location: str
-    """For rocforge."""
-    url: str
-    """For conda."""
-    minio: Minio | None = None
-
-    def __str__(self):
-        return self.location
-
-    def names(self, label="stable", rocm=None):
-        section = Section(label, RocmVersion.parse(rocm) if rocm else None)
-        return set(open_store(self.location).read(section).records)
-
-    def files(self):
-        """Every stored file by relative path, with something that any rewrite would change."""
-        if not self.minio:
-            root = Path(self.location)
-            found = (path for path in root.rglob("[!.]*") if path.is_file())
-            return {str(path.relative_to(root)): path.stat().st_mtime_ns for path in found}
-        bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
-        pages = self.minio.client.get_paginator("list_objects_v2").paginate(Bucket=bucket)
-        objects = (item for page in pages for item in page.get("Contents", ()))
-        return {o["Key"].removeprefix(f"{prefix}/"): o["LastModified"] for o in objects}
-
-
-@pytest.fixture(scope="session")
-def conda_forge(tmp_path_factory):
-    """A stand-in for conda-forge, with a CPU pytorch and something of its own."""
-    folder = tmp_path_factory.mktemp("conda-forge")
-    packages = [
-        make_package(folder / "made", "libblas", "3.9", depends=["__glibc >=2.17,<3.0.a0"]),
-        make_package(folder / "made", "pytorch", "9.0", "cpu_0"),
-    ]
-    add_to_folder(folder, packages)
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def _offline(settings, conda_forge, monkeypatch):
-    # `settings` comes first, so that tools still come from the real conda-forge.
-    monkeypatch.setenv("ROCFORGE_CONDA_FORGE", str(conda_forge))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("AWS_PROFILE", raising=False)
-    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory, settings):
     with running_minio(tmp_path_factory.mktemp("minio"), settings) as server:
         yield server
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Channel(str(tmp_path / "channel"), (tmp_path / "channel").as_uri())
 
 
 @pytest.fixture
@@ -91,55 +39,28 @@ def channel(request):
 
 
 @pytest.fixture
-def package(tmp_path):
-    """`make_package`, in a folder of its own choosing."""
+def service(settings, tmp_path, monkeypatch):
+    tools = tool_environment(anaconda_client.TOOLS, settings, Progress())
+    monkeypatch.setattr(anaconda_client, "tool_environment", lambda *_: tools)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("ROCFORGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("BINSTAR_CONFIG_DIR", str(tmp_path / "client"))
+    monkeypatch.setenv("ANACONDA_API_TOKEN", TOKEN)
+    for name in ("BINSTAR_API_TOKEN", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    with standing_in() as stand_in:
+        (tmp_path / "client/data").mkdir(parents=True)
+        (tmp_path / "client/data/config.yaml").write_text(json.dumps({"url": stand_in.url}))
+        # Were that file overlooked, the client would turn to the real service.
+        ask = "from binstar_client.utils import get_server_api as api; print(api().domain)"
+        server = subprocess.check_output([tools / "bin/python", "-I", "-c", ask], text=True)
+        assert server.strip() == stand_in.url
+        # Each command would start a client of its own, which takes longer than its work.
+        start, clients = anaconda_client.AnacondaClient, {}
 
-    def make(*arguments, **options):
-        return make_package(tmp_path / "made", *arguments, **options)
+        def shared_client(*arguments):
+            token = os.environ["ANACONDA_API_TOKEN"]
+            return clients.get(token) or clients.setdefault(token, start(*arguments))
 
-    return make
-
-
-@pytest.fixture
-def stack(package):
-    """MAGMA, PyTorch and their metapackages, related as the real ones are."""
-
-    def make(rocm="5.7", gpu="gfx90a", pytorch="2.2.0", magma="2.9.0"):
-        tag = f"rocm{rocm.replace('.', '')}"
-        build, mutex = f"{tag}_{gpu}_h1a2b3c4d_0", f"rocm-gfx * {gpu}"
-        code = {"rocm": rocm, "targets": [gpu]}
-        below = [mutex, f"rocforge-release {rocm}.*", "libblas", "__glibc >=2.38,<3.0.a0"]
-        above = [f"magma-rocm{rocm} =={magma}", mutex]
-        return {
-            "mutex": package("rocm-gfx", "1", gpu, rocm=None, targets=[gpu]),
-            "selector": package(f"rocm-{gpu}", "1", depends=[mutex], rocm=None, targets=[gpu]),
-            "release": package("rocforge-release", rocm, "debian", rocm=rocm),
-            "magma": package(f"magma-rocm{rocm}", magma, build, depends=below, **code),
-            "pytorch": package("pytorch", pytorch, build, depends=above, **code),
-        }
-
-    return make
-
-
-@pytest.fixture
-def ok(cli):
-    """Run a command that must succeed, and return what it printed."""
-
-    def run(*arguments):
-        code, out, err = cli(*arguments)
-        assert code == 0, err
-        return out
-
-    return run
-
-
-@pytest.fixture
-def refused(cli):
-    """Run a command that must fail with this code, and return the error."""
-
-    def run(*arguments, code=5):
-        actual, out, err = cli(*arguments)
-        assert (actual, out) == (code, ""), err
-        return err
-
-    return run
+        monkeypatch.setattr(anaconda, "AnacondaClient", shared_client)
+        yield stand_in

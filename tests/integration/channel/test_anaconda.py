@@ -1,41 +1,16 @@
 """Real anaconda-client against a stand-in on loopback. The real service is never contacted."""
 
-import json
-import subprocess
-
 import pytest
 
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.records import read_record
-from rocforge.channel.stores import anaconda_client, open_store, read_index
-from rocforge.progress import Progress
-from rocforge.system.conda import tool_environment
+from rocforge.channel.stores import open_store, read_index
 from rocforge.verify.report import read_report
-from support.anaconda import OWNER, TOKEN, standing_in
+from support.anaconda import OWNER
 
 pytestmark = pytest.mark.real
 
 CHANNEL = f"anaconda://{OWNER}"
-
-
-@pytest.fixture
-def service(settings, tmp_path, monkeypatch):
-    tools = tool_environment(anaconda_client.TOOLS, settings, Progress())
-    monkeypatch.setattr(anaconda_client, "tool_environment", lambda *_: tools)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("ROCFORGE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("BINSTAR_CONFIG_DIR", str(tmp_path / "client"))
-    monkeypatch.setenv("ANACONDA_API_TOKEN", TOKEN)
-    for name in ("BINSTAR_API_TOKEN", "CONDA_PREFIX"):
-        monkeypatch.delenv(name, raising=False)
-    with standing_in() as stand_in:
-        (tmp_path / "client/data").mkdir(parents=True)
-        (tmp_path / "client/data/config.yaml").write_text(json.dumps({"url": stand_in.url}))
-        # Were that file overlooked, the client would turn to the real service.
-        ask = "from binstar_client.utils import get_server_api as api; print(api().domain)"
-        server = subprocess.check_output([tools / "bin/python", "-I", "-c", ask], text=True)
-        assert server.strip() == stand_in.url
-        yield stand_in
 
 
 def test_publishing_labels_files_only_once_all_are_there(service, stack, ok, tmp_path):
@@ -85,7 +60,26 @@ def test_nightlies_are_promoted_expired_and_restored(service, package, ok):
     ok("restore", CHANNEL, "--label", "nightly", "--rocm", "5.7")
     assert service.under("nightly-rocm5.7") == {base.name, first, second, third}
     ok("expire", CHANNEL, "--keep", 1)
-    ok("expire", CHANNEL, "--keep", 1)
+    assert ok("expire", CHANNEL, "--keep", 1) == "Nothing to do.\n"
+    assert first in service.under("uploaded")
+    ok("expire", CHANNEL, "--keep", 1, "--grace", 0)
     # What stable still offers is not deleted with its nightly.
     assert service.under("uploaded") == {base.name, second, third}
-    assert service.under("nightly-rocm5.7-expired") == set()
+    assert not [x for file in service.files.values() for x in file["labels"] if "expired" in x]
+
+
+def test_a_yank_moves_the_label_and_says_what_is_lost(service, package, ok, cli, refused):
+    ok("publish", good := package("a"), bad := package("b"), "--to", CHANNEL)
+    code, _, err = cli("yank", CHANNEL, bad.name, "--reason", "wrong results")
+    assert (code, "cannot keep the reason" in err) == (0, True)
+    assert (service.under("main"), service.under("main-yanked")) == ({good.name}, {bad.name})
+    assert "was yanked" in refused("publish", bad, "--to", CHANNEL)
+    ok("yank", CHANNEL, bad.name, "--undo")
+    assert (service.under("main"), service.under("main-yanked")) == ({good.name, bad.name}, set())
+
+
+def test_full_storage_is_not_blamed_on_the_token(service, package, refused):
+    service.faults = {("POST", "stage"): 402}
+    error = refused("publish", package("a"), "--to", CHANNEL)
+    assert "storage is full" in error
+    assert "TOKEN" not in error

@@ -3,39 +3,15 @@
 import json
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
 from rocforge.channel.folder import add_to_folder
 from rocforge.files import sha256_of
-from rocforge.verify.report import Outcome, Report, report_path, write_report
+from rocforge.verify.report import report_path
 from support.packages import change_report
 
 LIBTORCH = "libtorch-cxx11-abi-shared-with-deps-2.6.0+rocm6.4-0_gfx90a_h1.zip"
-
-
-@pytest.fixture
-def exported(tmp_path):
-    """A stand-in for an export, with a passing report."""
-
-    def make(version="2.6.0+rocm6.4", build="0_gfx90a", name=None, text=""):
-        file = tmp_path / "output/exports" / (name or f"torch-{version}-{build}-py3-none-any.whl")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        info = f"torch-{version}.dist-info"
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("torch/build.txt", build + text)
-            archive.writestr(
-                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n"
-            )
-            archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-            archive.writestr(f"{info}/RECORD", "")
-        passed = (Outcome("install", "passed", "a stand-in: nothing was run"),)
-        rocm = version.partition("+rocm")[2]
-        write_report(file, Report(file.name, sha256_of(file), rocm, "release", (), (), passed))
-        return file
-
-    return make
 
 
 def pip_installs(folder, *where):
@@ -62,6 +38,29 @@ def test_pip_installs_the_widest_wheel_of_a_release(ok, channel, exported, packa
     assert pip_installs(tmp_path / "site", *where) == "100_gfx90a_gfx1100"
 
 
+def test_each_gpu_has_an_index_beside_the_old_one(ok, folder, exported, tmp_path):
+    wheels = [exported(build=f"0_{gpu}", targets=[gpu]) for gpu in ("gfx1100", "gfx90a")]
+    ok("publish", *wheels, "--to", folder)
+    index = f"{folder.url}/whl/rocm6.4"
+    assert pip_installs(tmp_path / "a", "-i", f"{index}/gfx1100") == "0_gfx1100"
+    old = (tmp_path / "channel/whl/rocm6.4/torch/index.html").read_text()
+    assert all(f">{wheel.name}<" in old for wheel in wheels)
+
+
+def test_pip_passes_over_a_yanked_wheel(ok, refused, folder, exported, tmp_path):
+    good, bad = (exported(build=f"{n}_gfx90a", targets=["gfx90a:xnack-"]) for n in (0, 1))
+    ok("publish", good, bad, "--to", folder)
+    assert bad.name in ok("yank", folder, bad.name, "--reason", 'wrong <b>"results"')
+    ok("publish", bad, "--to", folder)
+    assert "was yanked" in refused("publish", bad, "--to", folder, "--label=nightly")
+    index = f"{folder.url}/whl/rocm6.4/gfx90a"
+    assert pip_installs(tmp_path / "a", "-i", index) == "0_gfx90a"
+    page = tmp_path / "channel/whl/rocm6.4/torch/index.html"
+    assert 'data-yanked="wrong &lt;b&gt;&quot;results&quot;"' in page.read_text()
+    ok("yank", folder, bad.name, "--undo")
+    assert "yanked" not in page.read_text()
+
+
 def test_a_published_export_never_changes(ok, refused, channel, exported):
     wheel = exported()
     ok("publish", wheel, report_path(wheel), "--to", channel)
@@ -71,13 +70,14 @@ def test_a_published_export_never_changes(ok, refused, channel, exported):
     assert channel.files() == before
 
 
-@pytest.mark.parametrize("lost", ["index.html", "*.report.json"])
+@pytest.mark.parametrize("lost", ["index.html", "*.report.json", "*.whl"])
 def test_running_it_again_finishes_an_interrupted_publish(ok, folder, exported, tmp_path, lost):
     ok("publish", wheel := exported(), "--to", folder)
     project = tmp_path / "channel/whl/rocm6.4/torch"
     for file in {project / "index.html", *project.glob(lost)}:
         file.unlink()
     ok("publish", wheel, "--to", folder)
+    assert (project / wheel.name).is_file()
     assert f"#sha256={sha256_of(wheel)}" in (project / "index.html").read_text()
 
 

@@ -56,7 +56,7 @@ def test_a_quick_dependency_is_not_promoted_unasked(folder, stack, ok, refused):
     assert folder.names() == set()
 
 
-def test_expiry_leaves_the_index_first_and_the_disk_next_time(channel, package, ok, refused):
+def test_expiry_leaves_the_index_first_and_the_disk_later(channel, package, ok, refused):
     builds = [package("a", night(day), f"gfx90a_h{day:08x}_0") for day in (1, 2, 3)]
     rare = package("a", night(1), "gfx1100_h1a2b3c4d_0")
     ok("publish", *builds, rare, "--to", channel, "--label", "nightly")
@@ -69,7 +69,9 @@ def test_expiry_leaves_the_index_first_and_the_disk_next_time(channel, package, 
     assert builds[0].name in channel.names("nightly")
 
     ok("expire", channel, "--keep", 2)
-    assert f"delete  {builds[0].name}" in ok("expire", channel, "--keep", 2)
+    assert ok("expire", channel, "--keep", 2) == "Nothing to do.\n"
+    assert oldest in channel.files()
+    assert f"delete  {builds[0].name}" in ok("expire", channel, "--keep", 2, "--grace", 0)
     assert not [key for key in channel.files() if key.startswith(oldest)]
     assert ok("publish", *builds, "--to", channel, "--label", "nightly") == "Nothing to do.\n"
     impostor = package("a", night(1), "gfx90a_h00000001_0", files={"x": "other"})
@@ -143,9 +145,8 @@ def test_history_is_bounded_and_never_leads_to_a_deleted_file():
     for n in range(CHANGES_KEPT + 5):
         index = index.adding({f"p{n}-1-0.conda": {"name": f"p{n}", "version": "1", "build": "0"}})
     assert len(index.history) == CHANGES_KEPT
-    index = index.expiring(["p0-1-0.conda"]).expiring(["p1-1-0.conda"])
+    index = index.expiring(["p0-1-0.conda"], 1).expiring(["p1-1-0.conda"], 2).deleting(expired_by=1)
     assert Index.from_repodata(Section(), index.to_repodata(), "", "") == index
-    while index.history:
-        index = index.undone()
-        assert "p0-1-0.conda" not in index.records
-        assert "p1-1-0.conda" in index.records
+    index = index.undoing().settled()
+    assert {"p0-1-0.conda", "p1-1-0.conda"} & index.records.keys() == {"p1-1-0.conda"}
+    assert not index.history

@@ -2,12 +2,18 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+import zstandard
 
 from rocforge.channel.folder import add_to_folder
+from rocforge.channel.index import Section
+from rocforge.channel.stores import open_store
 from rocforge.channel.stores.disk import Disk
+from rocforge.files import sha256_of
 from rocforge.verify.report import Finding, Outcome, report_path
+from support import packages as made
 from support.packages import change_report, make_package
 
 
@@ -21,7 +27,7 @@ def test_an_output_folder_is_published_once(channel, stack, ok, tmp_path):
     out = ok("publish", tmp_path / "output", "--to", channel)
     assert out.splitlines() == [str(channel), *(f"  add     {n}" for n in sorted(names(packages)))]
     stored = channel.files()
-    assert set(stored) == {
+    assert {key for key in stored if "shards" not in key} == {
         *("rocforge.json", "index.html", "noarch/repodata.json", "linux-64/repodata.json"),
         *(f"linux-64/{name}{end}" for name in names(packages) for end in ("", ".report.json")),
     }
@@ -30,10 +36,11 @@ def test_an_output_folder_is_published_once(channel, stack, ok, tmp_path):
 
 
 def test_a_name_never_gets_other_bytes(channel, package, ok, refused):
-    ok("publish", package("a"), "--to", channel)
+    ok("publish", package("a", build="h1a2b3c4d_0"), "--to", channel)
     stored = channel.files()
-    error = refused("publish", package("b"), package("a", files={"x": "other"}), "--to", channel)
-    assert "a-1.0-0.conda was already published" in error
+    other = package("a", build="h1a2b3c4d_0", files={"x": "other"})
+    error = refused("publish", package("b"), other, "--to", channel)
+    assert f"{other.name} was already published" in error
     assert "--build-number" in error
     assert channel.files() == stored
 
@@ -45,6 +52,67 @@ def test_nor_does_a_name_that_was_withdrawn(channel, package, ok, refused):
     assert channel.names() == set()
     ok("publish", package("a"), "--to", channel)
     assert channel.names() == {"a-1.0-0.conda"}
+
+
+@pytest.mark.parametrize("suffix", ["", ".report.json"])
+def test_a_file_that_went_missing_is_put_back(channel, package, ok, suffix):
+    ok("publish", source := package("a"), "--to", channel)
+    open_store(channel.location).blobs.delete(key := f"linux-64/{source.name}{suffix}")
+    assert f"repair  {source.name}" in ok("publish", source, "--to", channel, "--dry-run")
+    assert key not in channel.files()
+    assert f"repair  {source.name}" in ok("publish", source, "--to", channel)
+    assert key in channel.files()
+
+
+def test_promotion_puts_a_missing_file_back_too(folder, package, ok):
+    ok("publish", source := package("a"), "--to", folder, "--label=nightly")
+    ok("promote", folder, "a")
+    (stored := Path(folder.location, "linux-64", source.name)).unlink()
+    (section,) = json.loads(ok("promote", folder, "a", "--json"))["sections"]
+    assert (section["repaired"], stored.read_bytes()) == ([source.name], source.read_bytes())
+
+
+def test_a_damaged_file_is_not_called_published(folder, package, ok, refused):
+    ok("publish", source := package("a"), "--to", folder)
+    Path(folder.location, "linux-64", source.name).write_bytes(b"cut short")
+    assert "Delete that file" in refused("publish", source, "--to", folder)
+
+
+def test_another_compressors_copy_counts_as_published(channel, package, ok, monkeypatch):
+    ok("publish", mutex := package("rocm-gfx", rocm=None), "--to", channel)
+    original, compress = sha256_of(mutex), zstandard.compress
+    monkeypatch.setattr(made, "zstandard", Mock(compress=lambda data, _: compress(data, 19)))
+    mutex = package("rocm-gfx", rocm=None)
+    assert sha256_of(mutex) != original
+    top = package("a", depends=["rocm-gfx"])
+    for label in ("stable", "nightly"):
+        ok("publish", mutex, top, "--to", channel, "--label", label)
+        store = open_store(channel.location)
+        assert store.read(Section(label)).sha256_of(mutex.name) == original
+    assert store.blobs.sha256(f"nightly/linux-64/{mutex.name}") == original
+
+
+def test_a_metapackage_with_other_content_gets_advice_that_can_work(folder, package, ok, refused):
+    ok("publish", package("rocm-gfx", rocm=None), "--to", folder)
+    error = refused("publish", package("rocm-gfx", rocm=None, constrains=["b"]), "--to", folder)
+    assert "--channel" in error
+    assert "--build-number" not in error
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"passed": true', '"passed": false'),
+        ('"status": "passed"', '"status": "FAILED"'),
+        ('"findings": []', '"findings": [{"check":"","severity":"ERROR","file":"","message":""}]'),
+        ('"5.7"', '"6.x"'),
+    ],
+)
+def test_an_edited_report_is_refused_before_anything_changes(folder, package, refused, old, new):
+    report = report_path(bad := package("bad"))
+    report.write_text(report.read_text().replace(old, new))
+    assert report.name in refused("publish", package("good"), bad, "--to", folder, code=2)
+    assert not Path(folder.location).exists()
 
 
 def test_rewriting_the_source_does_not_change_the_channel(folder, package, ok):
@@ -157,7 +225,7 @@ def test_another_indexers_channel_is_adopted_without_stale_variants(folder, pack
         ("linux-64/repodata.json", '{"packages.conda": {"a', "not a readable index"),
         ("linux-64/repodata.json", "[]", "not a readable index"),
         ("linux-64/repodata.json", '{"packages": {"../a.conda": {}}}', "not a readable index"),
-        ("linux-64/repodata.json", '{"packages": {}, "rocforge": {"format": 2}}', "newer rocforge"),
+        ("linux-64/repodata.json", '{"packages": {}, "rocforge": {"format": 3}}', "newer rocforge"),
         ("rocforge.json", '{"format": 2}', "newer rocforge"),
         ("rocforge.json", "<html>", "not a channel's layout"),
     ],
@@ -173,15 +241,15 @@ def test_what_cannot_be_understood_is_left_alone(folder, package, refused, file,
 def test_adding_to_a_thousand_reads_none_of_them(folder, package, ok, monkeypatch):
     root = Path(folder.location)
     add_to_folder(root, [])
-    record = {"version": "1", "build": "0", "build_number": 0}
-    records = {f"p{n}-1-0.conda": {"name": f"p{n}", **record} for n in range(1000)}
+    record = {"name": "p", "build": "0", "build_number": 0}
+    records = {f"p-{n}-0.conda": {"version": str(n), **record} for n in range(1000)}
     for name in records:
         (root / "linux-64" / name).symlink_to("unreadable")
         report_path(root / "linux-64" / name).symlink_to("unreadable")
     (root / "linux-64/repodata.json").write_text(json.dumps({"packages.conda": records}))
     read, original = set(), Disk.read
     monkeypatch.setattr(Disk, "read", lambda disk, key: read.add(key) or original(disk, key))
-    ok("publish", package("new", depends=["p7"]), "--to", folder)
+    ok("publish", package("new", depends=["p 7"]), "--to", folder)
     assert folder.names() == {*records, "new-1.0-0.conda"}
     assert not [key for key in read if key.startswith("linux-64/p")]
 
@@ -202,7 +270,7 @@ def test_a_package_that_holds_a_credential_is_refused(folder, package, refused, 
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)
     leaky = {
         # Across the boundary between two blocks of the search.
-        "payload": lambda: package("a", files={"log": "x" * ((1 << 20) - 520) + secret}),
+        "payload": lambda: package("a", files={"log": "x" * ((1 << 20) - 8) + secret}),
         "metadata": lambda: package("a", about={"env_vars": {"KEY": secret}}),
         "report": lambda: change_report(package("a"), outcomes=(Outcome("a", "passed", secret),)),
     }[where]()

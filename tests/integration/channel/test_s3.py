@@ -65,7 +65,7 @@ def test_packages_go_first_and_no_other_is_touched(bucket, through, package, ok)
     through(lambda *request: seen.append(request))
     ok("publish", package("new", depends=["old"]), "--to", bucket)
     written = [path.rpartition("/")[2] for method, path in seen if method == "PUT"]
-    assert [name for name in written if name != "rocforge.json"] == [
+    assert [name for name in written if name != "rocforge.json" and "msgpack" not in name] == [
         "new-1.0-0.conda",
         "new-1.0-0.conda.report.json",
         "repodata.json",

@@ -5,14 +5,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rocforge.channel.credentials import redact
-from rocforge.channel.stores.base import Store, read_index, section_for
+from rocforge.channel.stores.base import Store, read_all, read_index, require_sections, section_for
 from rocforge.channel.stores.disk import Disk
 from rocforge.channel.stores.indexed import IndexedStore
 from rocforge.errors import InputError, MachineError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 
-__all__ = ["Store", "open_store", "read_index", "section_for"]
+__all__ = ["Store", "open_store", "read_all", "read_index", "require_sections", "section_for"]
 
 _FORMS = "Name a folder, s3://BUCKET/PREFIX or anaconda://OWNER."
 # One slash is accepted too, since path handling in scripts tends to eat the second.

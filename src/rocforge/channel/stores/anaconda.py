@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rocforge.channel.admission import PROOF, proof_of
+from rocforge.channel.admission import SUMMARY, summary_of
 from rocforge.channel.dependencies import dependencies_first
-from rocforge.channel.index import NIGHTLY, STABLE, Change, Index, Section
+from rocforge.channel.index import NIGHTLY, STABLE, Cause, Change, Index, Section, Withdrawal
 from rocforge.channel.records import SUBDIR, Record, is_package_name
 from rocforge.channel.stores.anaconda_client import AnacondaClient
 from rocforge.channel.stores.blobs import blocks_of, missing, name_taken
@@ -20,10 +20,21 @@ from rocforge.verify.report import Report, report_path
 
 # Every file is uploaded under this label, which nobody installs from.
 _UPLOADED = "uploaded"
-_PREVIOUS, _EXPIRED = "-previous", "-expired"
+# A section's state is kept in further labels, whose names are its own label and a suffix.
+_PREVIOUS = "-previous"
+"""Marks the files that were on offer before the last change."""
+_CHANGING = "-changing"
+"""Marks one file while a change is half made, so that a second run keeps `_PREVIOUS` as it is."""
+_WITHDRAWN = rf"-({'|'.join(Cause)})(?:-(\d+))?"
+"""Gives the cause for which files are withdrawn and, for an expiry, its time."""
 
 
 class AnacondaStore:
+    yank_limits = (
+        "Anaconda cannot keep the reason, and may not serve a yanked file at its old address. "
+        "Lock files find it under its label with -yanked appended, such as label/main-yanked."
+    )
+
     def __init__(self, owner: str, settings: Settings, progress: Progress) -> None:
         if not re.fullmatch(r"\w[\w.-]*", owner, re.ASCII):
             raise InputError(
@@ -50,19 +61,23 @@ class AnacondaStore:
         return found
 
     def read(self, section: Section) -> Index:
-        live, previous, expired = (
-            self._records(_label(section) + suffix) for suffix in ("", _PREVIOUS, _EXPIRED)
-        )
-        expired = {name: record for name, record in expired.items() if name not in live}
-        change = Change(
-            added=tuple(sorted(live.keys() - previous.keys())),
-            removed=tuple(sorted(previous.keys() & expired.keys())),
-        )
-        history = (change,) if previous and change != Change() else ()
-        return Index(section, live, history, expired)
+        label = _label(section)
+        live, previous = self._records(label), self._records(label + _PREVIOUS)
+        withdrawn: dict[str, Withdrawal] = {}
+        # Where an interruption left a file with two labels, this order lets the later one count.
+        for name in sorted(self._call("list_channels", self._owner) or ()):
+            if match := re.fullmatch(re.escape(label) + _WITHDRAWN, name):
+                cause, time = Cause(match[1]), int(match[2]) if match[2] else None
+                files = self._records(name).items()
+                withdrawn |= {n: Withdrawal(r, cause, time) for n, r in files if n not in live}
+        added = sorted(live.keys() - previous.keys())
+        removed = [n for n, w in withdrawn.items() if w.cause is Cause.EXPIRED and n in previous]
+        # With no difference from the previous label, the last change has been undone already.
+        change = Change(tuple(added), tuple(sorted(removed)), undone=not added and not removed)
+        return Index(section, live, (change,) if previous else (), withdrawn)
 
     def download(self, index: Index, name: str, folder: Path) -> Path:
-        record, package = index.records[name], folder / name
+        record, package = index.stored[name], folder / name
         place = self._place(name, record)
         if not (file := self._call("distribution", *place)):
             raise missing(name)
@@ -70,13 +85,16 @@ class AnacondaStore:
             self._call("download_file", str(partial), *place)
             for _ in blocks_of(partial, record["sha256"]):
                 pass
-        if PROOF in record:
+        if SUMMARY in record:
             write_atomically(report_path(package), file["description"])
         return package
 
     def prepare(self, per_release: bool) -> None:
         if not self._call("user", self._owner):
             raise PublishError(f"Anaconda has no account {self._owner}.", "Check the name.")
+
+    def has_files_of(self, index: Index, name: str) -> bool:
+        return True  # The service lists only the files that it has.
 
     def upload(self, section: Section, package: Path, record: Record) -> None:
         place, report = self._place(package.name, record), report_path(package).read_text()
@@ -96,24 +114,62 @@ class AnacondaStore:
     def commit(self, before: Index, after: Index) -> bool:
         """Labels are set file by file, so publishers cannot overwrite each other's work."""
         label = _label(before.section)
-        expired = {**before.expired, **after.expired}
-        self._relabel(label + _EXPIRED, before.expired, expired)
-        self._relabel(label + _PREVIOUS, self._records(label + _PREVIOUS), after.undone().records)
+        if after.history != before.history and not self._records(label + _CHANGING):
+            self._remember_previous(before, after)
+        # A file that is deleted at once expires first, so that a second run still finds it.
+        doomed = before.records.keys() & after.deleted.keys()
+        withdrawn = {name: Withdrawal(before.records[name], Cause.EXPIRED, 0) for name in doomed}
+        for name, entry in {**withdrawn, **after.withdrawn}.items():
+            if entry != before.withdrawn.get(name):
+                self._mark_withdrawn(label, name, entry.record, _withdrawal_label(label, entry))
         self._relabel(label, before.records, after.records)
+        for name in after.records.keys() & before.withdrawn.keys():
+            self._mark_withdrawn(label, name, after.records[name], None)
         for name in after.deleted:
-            place = self._place(name, before.expired[name])
-            file = self._call("distribution", *place)
-            if file and set(file["labels"]) <= {_UPLOADED, label + _EXPIRED}:
-                self._call("remove_dist", *place)
-                del expired[name]
-        self._relabel(label + _EXPIRED, expired, after.expired)
+            self._delete(label, name, before.stored[name])
         return True
 
+    def finish(self, section: Section) -> None:
+        marker = _label(section) + _CHANGING
+        self._relabel(marker, self._records(marker), {})
+
     def update_page(self, render: Callable[[Sequence[Index]], str]) -> None:
-        """The service shows its own."""
+        """Do nothing, since the service shows a page of its own."""
+
+    def _remember_previous(self, before: Index, after: Index) -> None:
+        label = _label(before.section)
+        can_be_undone = after.history and not after.history[-1].undone
+        previous = after.undoing().records if can_be_undone else after.records
+        self._relabel(label + _PREVIOUS, self._records(label + _PREVIOUS), previous)
+        if changed := before.records.keys() ^ after.records.keys():
+            name = min(changed)
+            record = before.records.get(name) or after.records[name]
+            self._relabel(label + _CHANGING, {}, {name: record})
+
+    def _mark_withdrawn(self, label: str, name: str, record: Record, marker: str | None) -> None:
+        """Make `marker` the file's only label of withdrawal from this section."""
+        place = self._place(name, record)
+        if marker:
+            self._call("add_channel", marker, *place)
+        for other in self._labels_of(place):
+            if other != marker and re.fullmatch(re.escape(label) + _WITHDRAWN, other):
+                self._call("remove_channel", other, *place)
+
+    def _delete(self, label: str, name: str, record: Record) -> None:
+        """Delete a file or, if another label still uses it, only this section's claim on it."""
+        place = self._place(name, record)
+        ours = re.compile(rf"{_UPLOADED}|{re.escape(label)}({_PREVIOUS}|{_CHANGING}|{_WITHDRAWN})")
+        if all(map(ours.fullmatch, self._labels_of(place))):
+            self._call("remove_dist", *place)
+        else:
+            self._mark_withdrawn(label, name, record, None)
+
+    def _labels_of(self, place: Sequence[str]) -> list[str]:
+        file = self._call("distribution", *place)
+        return list(file["labels"]) if file else []
 
     def _relabel(self, label: str, old: Mapping[str, Record], new: Mapping[str, Record]) -> None:
-        """In an order that leaves each labelled package installable, wherever this stops."""
+        """Move a label in an order that keeps each labelled package installable throughout."""
         arriving = dependencies_first({n: r for n, r in new.items() if n not in old})
         leaving = dependencies_first({n: r for n, r in old.items() if n not in new})
         for name in arriving:
@@ -130,7 +186,7 @@ class AnacondaStore:
             if subdir == SUBDIR and is_package_name(name):
                 digests = {key: file.get(key) for key in ("md5", "sha256", "size")}
                 identity = {"name": package, "version": version}
-                records[name] = file["attrs"] | identity | digests | _proof(file)
+                records[name] = file["attrs"] | identity | digests | _summary(file)
         return records
 
     def _place(self, name: str, record: Record) -> tuple[str, str, str, str]:
@@ -144,9 +200,13 @@ def _label(section: Section) -> str:
     return "-".join(section.parts) or "main"
 
 
-def _proof(file: Mapping[str, Any]) -> Record:
-    """A file's report is kept as its description."""
+def _withdrawal_label(label: str, entry: Withdrawal) -> str:
+    return f"{label}-{entry.cause}" + ("" if entry.time is None else f"-{entry.time}")
+
+
+def _summary(file: Mapping[str, Any]) -> Record:
+    """Sum up a file's report, which is kept as its description."""
     try:
-        return {PROOF: proof_of(Report.from_json(file.get("description") or "", "description"))}
+        return {SUMMARY: summary_of(Report.from_json(file.get("description") or "", "description"))}
     except InputError:
         return {}  # Uploaded by other means.

@@ -15,6 +15,10 @@ from rocforge.system.retries import TransientError, is_transient
 TOOLS = ("python=3.11", "anaconda-client>=1.13,<2")
 
 _MUST_FIND = ("add_channel", "download_file", "upload_file")
+_CHECK_TOKEN = "Check that ANACONDA_API_TOKEN holds a token that may write there."
+_STORAGE_FULL = (
+    "The account's storage is full. Free some with `rocforge expire`, or ask Anaconda for more."
+)
 _BRIDGE = Path(__file__).with_name("anaconda_bridge.py")
 
 
@@ -49,9 +53,7 @@ class AnacondaClient:
         # 409: another publisher made the same thing first, which the next attempt will find.
         if (status == 409 or is_transient(status)) if status else reply["dropped"]:
             raise TransientError(cause)
-        raise PublishError(
-            f"{cause}.", "Check that ANACONDA_API_TOKEN holds a token that may write there."
-        )
+        raise PublishError(f"{cause}.", _STORAGE_FULL if status == 402 else _CHECK_TOKEN)
 
 
 def _stop(process: "subprocess.Popen[str]") -> None:

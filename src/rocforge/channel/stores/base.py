@@ -7,9 +7,13 @@ from typing import Protocol
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.index import STABLE, Index, Section
 from rocforge.channel.records import Record
+from rocforge.errors import InputError
 
 
 class Store(Protocol):
+    yank_limits: str
+    """What this store cannot do for a yanked file, in a sentence for the user; or nothing."""
+
     def address(self, section: Section) -> str:
         """What follows `conda install -c`. It holds no credentials."""
 
@@ -25,7 +29,10 @@ class Store(Protocol):
         """Put a package, checked against the index, and its report (if any) into `folder`."""
 
     def prepare(self, per_release: bool) -> None:
-        """Come before the first write: settle the layout, or refuse to be written."""
+        """Settle the channel's layout before the first write, or refuse to be written."""
+
+    def has_files_of(self, index: Index, name: str) -> bool:
+        """Whether a listed package and its report are both there. Other bytes are an error."""
 
     def upload(self, section: Section, package: Path, record: Record) -> None:
         """Store a package and its report, unseen by conda. Other bytes are never replaced."""
@@ -33,7 +40,23 @@ class Store(Protocol):
     def commit(self, before: Index, after: Index) -> bool:
         """Switch to `after`; or return False if the index is no longer `before`."""
 
+    def finish(self, section: Section) -> None:
+        """Do whatever follows from a commit. This also completes one that was interrupted."""
+
     def update_page(self, render: Callable[[Sequence[Index]], str]) -> None: ...
+
+
+def require_sections(store: Store) -> list[Section]:
+    """List the sections of a channel that must exist already."""
+    if not (sections := store.sections()):
+        raise InputError(
+            f"There is no conda channel at {store.address(Section())}.", "Check the address."
+        )
+    return sections
+
+
+def read_all(store: Store) -> list[Index]:
+    return [store.read(section) for section in store.sections()]
 
 
 def section_for(store: Store, rocm: RocmVersion, label: str = STABLE) -> Section:

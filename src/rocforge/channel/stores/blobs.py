@@ -30,6 +30,9 @@ class Blobs(Protocol):
     def children(self, folder: str) -> set[str]:
         """The names of the files and folders directly inside `folder`."""
 
+    def sha256(self, key: str) -> str | None:
+        """The hash of a file that `create` stored, or None if it does not exist."""
+
     def write(self, key: str, content: bytes, replaces: str | None) -> bool:
         """Write only if `key` is at that revision or, given None, does not exist."""
 
@@ -64,12 +67,20 @@ def save_blocks(blocks: Iterable[bytes], destination: Path) -> None:
 
 def missing(origin: str) -> PublishError:
     return PublishError(
-        f"{origin} is in the index but not in the channel.", "Put it back, or build it again."
+        f"{origin} is in the index but not in the channel.", "Publish that file again."
+    )
+
+
+def damaged(origin: str) -> PublishError:
+    return PublishError(
+        f"{origin} no longer has the bytes that were published.",
+        "Delete that file, and run the same command again to put the original back.",
     )
 
 
 def name_taken(name: str, address: str) -> PublishError:
     return PublishError(
         f"{address} already has {name} with other bytes, and a published file never changes.",
-        "Build it with a higher --build-number.",
+        "If another publisher has just added it, run the same command again. Otherwise build it "
+        "with a higher --build-number.",
     )

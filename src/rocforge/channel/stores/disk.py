@@ -42,6 +42,9 @@ class Disk:
         path = self._root / folder
         return {child.name for child in path.iterdir()} if path.is_dir() else set()
 
+    def sha256(self, key: str) -> str | None:
+        return sha256_of(self._root / key) if (self._root / key).is_file() else None
+
     def write(self, key: str, content: bytes, replaces: str | None) -> bool:
         def unchanged() -> bool:
             current = self.read(key)

@@ -4,24 +4,25 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from rocforge.channel.index import FORMAT, NIGHTLY, STABLE, Index, Section, check_format
+from rocforge.channel.index import LAYOUT, NIGHTLY, STABLE, Index, Section, check_format
 from rocforge.channel.records import NOARCH, SUBDIR, Record
-from rocforge.channel.repodata import REPODATA, VARIANTS, dump_repodata
-from rocforge.channel.stores.blobs import Blobs, name_taken
+from rocforge.channel.repodata import REPODATA, SHARDS_INDEX, VARIANTS, dump_repodata
+from rocforge.channel.shards import SHARDS, split_into_shards
+from rocforge.channel.stores.base import read_all
+from rocforge.channel.stores.blobs import Blobs, damaged, name_taken
+from rocforge.channel.stores.derived import PAGE, keep_current, keep_page_current
 from rocforge.errors import PublishError
 from rocforge.files import write_atomically
 from rocforge.progress import Progress
 from rocforge.verify.report import SUFFIX, report_path
 
-LAYOUT = "rocforge.json"
-PAGE = "index.html"
-
-_OUR_PAGE = b'<meta name="generator" content="rocforge">'
-_PAGE_ATTEMPTS = 20
+_LAYOUT_FORMAT = 1
 _NO_SUCH_REVISION = '"' + "0" * 32 + '"'
 
 
 class IndexedStore:
+    yank_limits = ""
+
     def __init__(self, blobs: Blobs, progress: Progress) -> None:
         self.blobs = blobs
         self._progress = progress
@@ -35,7 +36,7 @@ class IndexedStore:
             return False if self.blobs.read(_key(Section(), NOARCH, REPODATA)) else None
         try:
             layout = json.loads(blob.content)
-            check_format(layout, origin)
+            check_format(layout, _LAYOUT_FORMAT, origin)
             return bool(layout["per_release"])
         except (ValueError, KeyError, TypeError) as error:
             raise PublishError(
@@ -51,21 +52,17 @@ class IndexedStore:
         return found
 
     def read(self, section: Section) -> Index:
-        key = _key(section, SUBDIR, REPODATA)
-        if not (blob := self.blobs.read(key)):
-            return Index(section)
-        origin = f"{self.blobs.address}/{key}"
-        return Index.from_repodata(section, blob.content, blob.revision, origin)
+        return self._read(section, SUBDIR)
 
     def download(self, index: Index, name: str, folder: Path) -> Path:
         key, package = _key(index.section, SUBDIR, name), folder / name
-        self.blobs.save(key, package, index.records[name].get("sha256"))
+        self.blobs.save(key, package, index.stored[name].get("sha256"))
         if report := self.blobs.read(key + SUFFIX):
             write_atomically(report_path(package), report.content)
         return package
 
     def prepare(self, per_release: bool) -> None:
-        layout = json.dumps({"format": FORMAT, "per_release": per_release}).encode() + b"\n"
+        layout = json.dumps({"format": _LAYOUT_FORMAT, "per_release": per_release}).encode() + b"\n"
         if not self.blobs.write(LAYOUT, layout, None) and self.per_release() != per_release:
             raise PublishError(
                 f"{self.blobs.address} has just been given the other layout.", "Run it again."
@@ -77,6 +74,13 @@ class IndexedStore:
                 "Upgrade the server, or publish to a folder and copy that.",
             )
 
+    def has_files_of(self, index: Index, name: str) -> bool:
+        key = _key(index.section, SUBDIR, name)
+        stored = self.blobs.sha256(key)
+        if stored and stored != index.records[name].get("sha256", stored):
+            raise damaged(f"{self.blobs.address}/{key}")
+        return bool(stored and self.blobs.read(key + SUFFIX))
+
     def upload(self, section: Section, package: Path, record: Record) -> None:
         key = _key(section, SUBDIR, package.name)
         if self.blobs.create(key, package, record["sha256"]) != record["sha256"]:
@@ -86,42 +90,50 @@ class IndexedStore:
 
     def commit(self, before: Index, after: Index) -> bool:
         section = before.section
-        # conda insists on this file. It stays empty, so the commit is a single write.
-        if not self.blobs.read(noarch := _key(section, NOARCH, REPODATA)):
-            self.blobs.write(noarch, dump_repodata(NOARCH, {}), None)
-        stored = self.blobs.children(_key(section, SUBDIR))
-        for name in stored.intersection(VARIANTS):
+        self._require_noarch(section)
+        for name in self.blobs.children(_key(section, SUBDIR)).intersection(VARIANTS):
             self.blobs.delete(_key(section, SUBDIR, name))
         key, content = _key(section, SUBDIR, REPODATA), after.to_repodata()
         # When only the answer to a write is lost, the retry is refused because of our own work.
-        if not self.blobs.write(key, content, before.revision) and self.read(section) != after:
-            return False
-        for name in stored:
-            if name.removesuffix(SUFFIX) in after.deleted:
+        return self.blobs.write(key, content, before.revision) or self.read(section) == after
+
+    def finish(self, section: Section) -> None:
+        index = self.read(section)
+        if index.revision is None:
+            return
+        self._require_noarch(section)
+        # Files go last, so that no form of the index lists one that is gone.
+        for subdir in (NOARCH, SUBDIR):
+            self._update_shards(section, subdir)
+        for name in sorted(self.blobs.children(_key(section, SUBDIR))):
+            if name.removesuffix(SUFFIX) in index.deleted:
                 self.blobs.delete(_key(section, SUBDIR, name))
-        return True
 
     def update_page(self, render: Callable[[Sequence[Index]], str]) -> None:
-        def of_indexes(_: str) -> str:
-            return render([self.read(section) for section in self.sections()])
+        keep_page_current(self.blobs, PAGE, lambda _: render(read_all(self)), self._progress)
 
-        keep_current(self.blobs, PAGE, of_indexes, self._progress)
+    def _read(self, section: Section, subdir: str) -> Index:
+        key = _key(section, subdir, REPODATA)
+        if not (blob := self.blobs.read(key)):
+            return Index(section)
+        origin = f"{self.blobs.address}/{key}"
+        return Index.from_repodata(section, blob.content, blob.revision, origin)
 
+    def _require_noarch(self, section: Section) -> None:
+        """conda insists on this index. It stays empty, so that a commit is a single write."""
+        if not self.blobs.read(key := _key(section, NOARCH, REPODATA)):
+            self.blobs.write(key, dump_repodata(NOARCH, {}), None)
 
-def keep_current(blobs: Blobs, key: str, render: Callable[[str], str], progress: Progress) -> None:
-    """Write a page until it matches what was read after it, so that the last word is true.
+    def _update_shards(self, section: Section, subdir: str) -> None:
+        folder = _key(section, subdir, SHARDS)
 
-    `render` is given the page as it stands.
-    """
-    for _ in range(_PAGE_ATTEMPTS):
-        old = blobs.read(key)
-        if old and _OUR_PAGE not in old.content:
-            progress.note(f"    {key} is not ours and stays; delete it to get ours")
-            return
-        page = render(old.content.decode(errors="replace") if old else "").encode()
-        if old and old.content == page:
-            return
-        blobs.write(key, page, old.revision if old else None)
+        def write_shards(_: bytes | None) -> bytes:
+            shards_index, shards = split_into_shards(subdir, self._read(section, subdir).records)
+            for name in sorted(shards.keys() - self.blobs.children(folder)):
+                self.blobs.write(f"{folder}/{name}", shards[name], None)
+            return shards_index
+
+        keep_current(self.blobs, _key(section, subdir, SHARDS_INDEX), write_shards)
 
 
 def _key(section: Section, *names: str) -> str:

@@ -88,7 +88,7 @@ class Bucket:
         written = self._call(
             "put_object",
             key,
-            ContentType=_CONTENT_TYPES[Path(key).suffix],
+            ContentType=_CONTENT_TYPES.get(Path(key).suffix, "application/octet-stream"),
             CacheControl="no-cache",
             **_body(content),
             **({"IfMatch": replaces} if replaces else {"IfNoneMatch": "*"}),
@@ -96,7 +96,7 @@ class Bucket:
         return written is not None
 
     def create(self, key: str, source: Path, sha256: str) -> str:
-        if stored := self._sha256(key):
+        if stored := self.sha256(key):
             return stored
         details = {"Metadata": {"sha256": sha256}, "CacheControl": "max-age=31536000, immutable"}
         if source.stat().st_size > PART_SIZE:
@@ -104,7 +104,7 @@ class Bucket:
         else:
             body = _body(b"".join(blocks_of(source, sha256)))
             created = self._call("put_object", key, IfNoneMatch="*", **body, **details)
-        if stored := (sha256 if created else self._sha256(key)):
+        if stored := (sha256 if created else self.sha256(key)):
             return stored
         raise PublishError(f"The upload of {source.name} was cancelled.", "Run it again.")
 
@@ -130,7 +130,7 @@ class Bucket:
                     self._client.abort_multipart_upload(**self._at(key), **upload)
         return completed
 
-    def _sha256(self, key: str) -> str | None:
+    def sha256(self, key: str) -> str | None:
         def by_reading() -> str:
             digest = hashlib.sha256()
             for block in self._blocks(key):

@@ -42,7 +42,7 @@ class Web:
             "Name the folder, s3://BUCKET/PREFIX or anaconda://OWNER behind it.",
         )
 
-    children = write = create = delete = _refuse
+    children = sha256 = write = create = delete = _refuse
 
     def _get(self, key: str, receive: Callable[[requests.Response], _T]) -> _T | None:
         url, shown = f"{self._url}/{quote(key)}", f"{self.address}/{key}"

@@ -10,10 +10,14 @@ from rocforge.cli.output import JsonFlag
 def command(
     channel: Channel,
     keep: Annotated[int, typer.Option(metavar="N", help="Builds to keep of each package.")] = 14,
+    grace: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long expired files stay, such as 12h or 0.")
+    ] = "1d",
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Prune old builds from a channel's nightly label."""
-    from rocforge.channel.expire import expire
+    from rocforge.channel.expire import expire, parse_duration
 
-    change_channel(channel, partial(expire, keep=keep), dry_run=dry_run, as_json=as_json)
+    operation = partial(expire, keep=keep, grace=parse_duration(grace))
+    change_channel(channel, operation, dry_run=dry_run, as_json=as_json)

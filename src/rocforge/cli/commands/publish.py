@@ -20,7 +20,7 @@ def command(
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add proven packages, wheels and libtorch archives to a channel."""
+    """Add verified packages, wheels and libtorch archives to a channel."""
     from rocforge.channel import exports
     from rocforge.channel.index import parse_label
     from rocforge.channel.publish import publish
@@ -36,4 +36,5 @@ def command(
         )
     if not dry_run:
         exports.publish(transaction.store, uploads, transaction.progress)
-    show(transaction, updates, uploads, as_json=as_json)
+    added = [upload.key for upload in uploads if upload.is_new] if uploads else None
+    show(transaction, updates, added, as_json=as_json)

@@ -1,10 +1,9 @@
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from rocforge.catalog.version import RocmVersion
-from rocforge.cli.channels import Channel, DryRun, change_channel
+from rocforge.cli.channels import Channel, DryRun, open_transaction, show
 from rocforge.cli.output import JsonFlag
 
 
@@ -19,8 +18,10 @@ def command(
 ) -> None:
     """Put back a channel's previous index."""
     from rocforge.channel.index import parse_label
-    from rocforge.channel.restore import restore
+    from rocforge.channel.restore import restoring
 
     release = RocmVersion.parse(rocm) if rocm else None
-    operation = partial(restore, label=parse_label(label), rocm=release)
-    change_channel(channel, operation, dry_run=dry_run, as_json=as_json)
+    label = parse_label(label)
+    transaction = open_transaction(channel, dry_run=dry_run)
+    with restoring(transaction, label=label, rocm=release) as updates:
+        show(transaction, updates, as_json=as_json)

@@ -1,0 +1,94 @@
+"""Commands that change a channel, and a way to stop each at every one of its writes."""
+
+import itertools
+import json
+
+import pytest
+
+from rocforge.channel.solver import Solver
+from rocforge.channel.stores import open_store, read_all
+
+OPERATIONS = ["publish", "promote", "expire", "delete", "restore", "revive", "yank", "unyank"]
+_MOST_WRITES = 200
+
+
+class Killed(BaseException):
+    pass
+
+
+def commands(operation, channel, package):
+    """Return the commands that prepare a channel, followed by the one to interrupt."""
+    first, second, third = (package("a", f"1.dev2026010{day}") for day in (1, 2, 3))
+    top = package("top", depends=["a"])
+    nightly = ("--to", channel, "--label=nightly")
+    publish = [("publish", first, *nightly), ("publish", second, *nightly)]
+    publish += [("publish", third, top, *nightly)]
+    expire, restore = ("expire", channel, "--keep=1"), ("restore", channel, "--label=nightly")
+    promote, yank = ("promote", channel, "top"), ("yank", channel, third.name, top.name)
+    return {
+        "publish": publish,
+        "promote": [*publish, promote],
+        "expire": [*publish, expire],
+        "delete": [*publish, (*expire, "--grace=0")],
+        "restore": [*publish, restore],
+        "revive": [*publish, expire, restore],
+        "yank": [*publish, promote, (*yank, "--reason=broken")],
+        "unyank": [*publish, promote, (*yank, "--reason=broken"), (*yank, "--undo")],
+    }[operation]
+
+
+def state_of(channel):
+    """All that the indexes of a channel say, apart from the times of expiries."""
+    return [
+        (i.section, i.records, i.history, i.deleted, {n: w.cause for n, w in i.withdrawn.items()})
+        for i in read_all(open_store(str(channel)))
+    ]
+
+
+def remember_solutions(monkeypatch):
+    """The repeated runs ask the solver the same questions, so each is really solved only once."""
+    solve, answers = Solver.solve, {}
+
+    def remembering(solver, records, files):
+        key = json.dumps([sorted(records), sorted(files)])
+        if key not in answers:
+            answers[key] = solve(solver, records, files)
+        return answers[key]
+
+    monkeypatch.setattr(Solver, "solve", remembering)
+
+
+def interrupt_everywhere(cli, command, *, writes, fault, reset, observe):
+    """Raise `fault` at each write in turn, and require that a second run gives the usual result.
+
+    `writes` maps (object, attribute) to a test of whether a call with some arguments writes.
+    `reset` puts the channel back as it was. Returns the number of interruptions.
+    """
+    assert cli(*command)[0] == 0
+    expected = observe()
+    for fatal in range(_MOST_WRITES):
+        reset()
+        calls = itertools.count()
+
+        def failing(original, is_write, calls=calls, fatal=fatal):
+            def call(*arguments, **options):
+                if is_write(*arguments) and next(calls) == fatal:
+                    raise fault
+                return original(*arguments, **options)
+
+            return call
+
+        with pytest.MonkeyPatch.context() as patch:
+            for (owner, name), is_write in writes.items():
+                patch.setattr(owner, name, failing(getattr(owner, name), is_write))
+            try:
+                code = cli(*command)[0]
+            except Killed:
+                code = None
+        if code != 0:
+            code, _, error = cli(*command)
+            assert code == 0, f"after write {fatal}: {error}"
+        assert observe() == expected, f"after write {fatal}"
+        if next(calls) <= fatal:
+            return fatal
+    raise AssertionError("The command never stops writing.")

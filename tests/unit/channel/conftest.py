@@ -1,0 +1,1 @@
+from support.channels import *  # noqa: F403
