@@ -1,15 +1,19 @@
-"""A working folder, such as output/, kept valid as a channel. Nothing is refused here."""
+"""A working folder, such as output/, kept valid as a channel. A rebuild replaces a file."""
 
 import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
+from rocforge.channel.index import LAYOUT, STATE, Section
 from rocforge.channel.records import NOARCH, SUBDIR, Record, is_package_name, read_record
-from rocforge.channel.repodata import REPODATA, VARIANTS, dump_repodata, records_in
+from rocforge.channel.repodata import REPODATA, SHARDS_INDEX, VARIANTS, dump_repodata, records_in
+from rocforge.errors import InputError
 from rocforge.files import link_or_copy, write_atomically
+from rocforge.progress import Progress
 from rocforge.verify.report import report_path
 
 LOCK = ".lock"
@@ -18,20 +22,45 @@ LOCK = ".lock"
 _MODIFIED = "rocforge_mtime_ns"
 
 
-def add_to_folder(folder: Path, packages: Sequence[Path]) -> None:
-    """Place packages and their reports, replacing any of the same name, and index the folder."""
+def add_to_folder(folder: Path, packages: Sequence[Path]) -> dict[str, Record]:
+    """Place packages and their reports, replacing any of the same name, and index the folder.
+
+    Returns the records of the index by file name. A damaged file in the folder is left out.
+    """
+    require_working_folder(folder)
     for subdir in (NOARCH, SUBDIR):
         (folder / subdir).mkdir(parents=True, exist_ok=True)
     with FileLock(folder / LOCK):
         known = {subdir: _read_index(folder / subdir) for subdir in (NOARCH, SUBDIR)}
         everything = known[NOARCH] | known[SUBDIR]
         arrivals = {package: _record(package, everything) for package in packages}
+        indexed: dict[str, Record] = {}
         for subdir, records in known.items():
             here = {path: record for path, record in arrivals.items() if record["subdir"] == subdir}
-            _update(folder / subdir, records, here)
+            _place(folder / subdir, records, here)
+            indexed |= _reindex(folder / subdir, records)
+    return indexed
 
 
-def _update(subdir: Path, records: dict[str, Record], arrivals: Mapping[Path, Record]) -> None:
+def require_working_folder(folder: Path) -> None:
+    """Refuse a published channel, whose history and withdrawals a new index would lose."""
+    if _is_published(folder.resolve()):
+        raise InputError(
+            f"{folder} is a published channel, which a build must not index again.",
+            "Build into another --output, and add its packages with `rocforge publish`.",
+        )
+
+
+def _is_published(folder: Path) -> bool:
+    for root in (folder, *folder.parents[:2]):
+        if (root / LAYOUT).is_file() and Section.at(folder.relative_to(root).parts):
+            return True
+    with suppress(FileNotFoundError, NotADirectoryError, TypeError, ValueError):
+        return STATE in json.loads((folder / SUBDIR / REPODATA).read_bytes())
+    return False
+
+
+def _place(subdir: Path, records: dict[str, Record], arrivals: Mapping[Path, Record]) -> None:
     for package, record in arrivals.items():
         destination = subdir / package.name
         if not _describes(record, destination):
@@ -44,8 +73,17 @@ def _update(subdir: Path, records: dict[str, Record], arrivals: Mapping[Path, Re
         records[package.name] = record
         if report_path(package).is_file():
             _write_if_changed(report_path(destination), report_path(package).read_bytes())
-    present = (path for path in subdir.iterdir() if is_package_name(path.name))
-    _write_index(subdir, {path.name: _record(path, records) for path in present})
+
+
+def _reindex(subdir: Path, known: Mapping[str, Record]) -> dict[str, Record]:
+    records = {}
+    for path in sorted(path for path in subdir.iterdir() if is_package_name(path.name)):
+        try:
+            records[path.name] = _record(path, known)
+        except InputError as error:
+            Progress().note(f"    {error.cause} It is left out of the index; you can delete it.")
+    _write_index(subdir, records)
+    return records
 
 
 def _record(package: Path, known: Mapping[str, Record]) -> Record:
@@ -65,11 +103,11 @@ def _read_index(subdir: Path) -> dict[str, Record]:
     try:
         return records_in(json.loads((subdir / REPODATA).read_bytes()))
     except (FileNotFoundError, ValueError):
-        return {}  # It only saves work: the packages say the same.
+        return {}  # The index only saves work: it is made again from the packages.
 
 
 def _write_index(subdir: Path, records: Mapping[str, Record]) -> None:
-    for variant in VARIANTS:
+    for variant in (*VARIANTS, SHARDS_INDEX):
         (subdir / variant).unlink(missing_ok=True)
     _write_if_changed(subdir / REPODATA, dump_repodata(subdir.name, records))
 
