@@ -92,7 +92,7 @@ def release_of(record: Record) -> RocmVersion | None:
 
 def is_shared(record: Record) -> bool:
     """Whether this serves every release, as the GPU mutex and the selectors do."""
-    return SUMMARY in record and not record[SUMMARY]["rocm"]
+    return SUMMARY in record and not record[SUMMARY].get("rocm")
 
 
 def is_quick(record: Record) -> bool:

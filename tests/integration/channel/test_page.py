@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rocforge.channel.index import Index, Section
+from rocforge.channel.index import Cause, Index, Section, Withdrawal
+from rocforge.channel.offers import offers_of
 from rocforge.channel.page import render_page
+from rocforge.channel.stores import open_store
 from rocforge.verify.report import Finding, Outcome
 from support.conda_client import conda_install
 from support.packages import change_report
@@ -47,66 +49,87 @@ def page_of(folder):
     return Page(Path(folder.location, "index.html").read_text())
 
 
-def test_packages_stand_under_their_release_and_gpu(folder, stack, package, ok):
+def offers_on(page):
+    """The text of each offer, with single spaces, by (GPU, product, release)."""
+    return {
+        (attrs["data-gpu"], attrs["data-product"], attrs["data-release"]): " ".join(text.split())
+        for tag, attrs, text in page.elements
+        if tag == "section"
+    }
+
+
+def test_each_gpu_and_product_has_one_command_and_its_facts(folder, stack, package, ok):
     old, new = stack("5.7"), stack("6.4", "gfx1100")
-    change_report(
-        old["magma"],
-        findings=(Finding("ids", "warning", "lib/libdrm.so", "looks in /usr"),),
-        outcomes=(Outcome("load", "passed", ""), Outcome("gpu", "skipped", "no GPU")),
+    outcomes = (
+        Outcome("load", "passed", ""),
+        Outcome("gemm", "passed", "", "dry-run", "gfx90a"),
+        Outcome("lu", "passed", "", "dry-run", "gfx90a"),
+        Outcome("gemm", "passed", "", "emulator", "gfx1100"),
+        Outcome("gemm", "skipped", "no GPU", "gpu", "gfx90a"),
     )
-    ok("publish", *old.values(), *new.values(), "--to", folder)
-    ok("publish", package("a", profile="quick"), "--to", folder, "--label=nightly", "--allow-quick")
+    warning = Finding("ids", "warning", "lib/libdrm.so", "looks in /usr")
+    change_report(old["magma"], findings=(warning,), outcomes=outcomes)
+    metapackage = package("pytorch-rocm", "6.4", depends=["pytorch"], rocm="6.4")
+    change_report(new["magma"], profile="quick")
+    ok("publish", *old.values(), *new.values(), metapackage, "--to", folder, "--allow-quick")
     page = page_of(folder)
-    assert [text for tag, _, text in page.elements if tag in ("h2", "h3")] == [
-        *("ROCm 6.4 stable", "gfx1100", "No GPU code"),
-        *("ROCm 5.7 stable", "gfx90a", "No GPU code"),
-        *("Every release stable", "No GPU code"),
-        *("ROCm 5.7 nightly", "No GPU code"),
+    offers = offers_on(page)
+    assert list(offers) == [
+        *(("gfx90a", product, "ROCm 5.7, stable") for product in ("magma", "pytorch")),
+        *(("gfx1100", product, "ROCm 6.4, stable") for product in ("magma", "pytorch")),
     ]
-    (row,) = (text for text in page.texts("tr") if text.startswith("magma-rocm5.7"))
-    assert f"{old['magma'].stat().st_size / 1000:.1f} kB" in row
-    assert "passed, 1 warning" in row
-    assert "1 check passed, 1 skipped" in row
-    assert "quick build" in page.texts("span")
-    links = [attrs["href"] for tag, attrs, _ in page.elements if tag == "a"]
-    files = [link for link in links if not link.startswith("#")]
-    assert set(files) == {key for key in folder.files() if ".conda" in key}
+    magma, _, _, pytorch = offers.values()
+    size = sum(path.stat().st_size for role, path in old.items() if role != "pytorch")
+    for fact in (
+        "-c conda-forge magma-rocm5.7 rocm-gfx90a",
+        f"{size / 1000:.1f} kB from this channel",
+        "glibc 2.38 or newer",
+        "On a real GPU: not tested. On an emulator: not tested.",
+        "On the dry-run GPU: 2 checks passed",
+    ):
+        assert fact in magma
+    assert "-c conda-forge pytorch-rocm=6.4 rocm-gfx1100" in pytorch
+    assert ("quick build" in pytorch, "quick build" in magma) == (True, False)
+    assert "Radeon RX 7900 XTX (gfx1100)" in page.texts("option")
+    assert "lib/libdrm.so: looks in /usr" in page.texts("li")
+    links = {attrs["href"] for tag, attrs, _ in page.elements if tag == "a"}
+    assert links == {key for key in folder.files() if ".conda" in key}
 
 
 @pytest.mark.real
-def test_a_gpus_install_line_works(folder, stack, ok, conda_forge, settings, tmp_path):
+def test_the_command_installs_what_the_page_counted(
+    folder, stack, ok, conda_forge, settings, tmp_path
+):
     wanted = stack("5.7", "gfx90a")
     others = [*stack("5.7", "gfx1100").values(), *stack("6.4", pytorch="2.6.0").values()]
+    others += stack("5.7", pytorch="2.1.0", magma="2.8.0").values()
     ok("publish", *wanted.values(), *others, "--to", folder)
-    choice = {"rocm-gfx90a", "rocforge-release=5.7"}
+    choice = {"pytorch", "rocm-gfx90a", "rocforge-release=5.7"}
     (line,) = (words for words in page_of(folder).install_lines if choice <= set(words))
-    assert line[:6] == ["conda", "install", "-c", folder.location, "-c", "conda-forge"]
+    assert line[:8] == ["conda", "create", "-n", "rocm", "-c", str(folder), "-c", "conda-forge"]
     installed = conda_install(
-        tmp_path / "user", [line[3], conda_forge], line[6:], settings, CONDA_OVERRIDE_GLIBC="2.38"
+        tmp_path / "user", [line[5], conda_forge], line[8:], settings, CONDA_OVERRIDE_GLIBC="2.38"
     )
-    assert installed == {"libblas-3.9-0.conda", *(path.name for path in wanted.values())}
+    offers = offers_of(open_store(folder.location).read(Section()))
+    (offer,) = (offer for offer in offers if set(offer.specs) == choice)
+    assert installed - {"libblas-3.9-0.conda"} == offer.packages.keys()
+    assert offer.packages.keys() == {path.name for path in wanted.values()}
 
 
 def test_metadata_stays_text():
     def page(text):
-        proof = {"rocm": "5.7", "targets": [text], "warnings": 1, "first_warnings": [text]}
-        record = dict.fromkeys(("name", "version", "build", "license"), text)
-        index = Index(Section(), {"a-1-0.conda": record | {"size": 1, "rocforge": proof}})
+        summary = {"rocm": "5.7", "targets": [text], "warnings": 1, "first_warnings": [text]}
+        record = {"name": "a", "version": "1", "build": text, "license": text, "size": 1}
+        record["rocforge"] = summary | {"smoke_passed": 1}
+        odd = record | {"name": text, "version": text, "rocforge": {}}
+        yanked = {"c-1-0.conda": Withdrawal(record, Cause.YANKED, reason=text)}
+        index = Index(Section(), {"a-1-0.conda": record, "b-1-0.conda": odd}, withdrawn=yanked)
         return Page(render_page([index], lambda _: text))
 
     hostile, plain = page(HOSTILE), page("plain")
-    assert [element[:2] for element in hostile.elements] == [e[:2] for e in plain.elements]
-    assert hostile.texts("h3") == hostile.texts("li") == hostile.texts("b") == [HOSTILE]
-    spec = "=".join([HOSTILE] * 3)
-    assert hostile.install_lines[-1] == [
-        "conda",
-        "install",
-        "-c",
-        HOSTILE,
-        "-c",
-        "conda-forge",
-        spec,
-    ]
+    assert sorted(e[0] for e in hostile.elements) == sorted(e[0] for e in plain.elements)
+    assert {HOSTILE, f"c-1-0.conda: {HOSTILE}"} < set(hostile.texts("li"))
+    assert hostile.install_lines[0][5:] == [HOSTILE, "-c", "conda-forge", f"a=1={HOSTILE}"]
 
 
 def test_only_the_pages_own_script_may_run():
