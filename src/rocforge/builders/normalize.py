@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import zstandard
+from conda_package_streaming.extract import extract
 
 from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
@@ -27,7 +28,7 @@ _ABOUT = ("home", "license", "license_file", "summary")
 
 def normalize_archive(package: Path, recipe: Recipe, destination: Path, threads: int = 1) -> None:
     tree = package.with_suffix("")
-    _unpack(package, tree)
+    extract(package, tree)
     info = tree / "info"
     payload = [path for path in _files(tree) if not path.is_relative_to(info)]
 
@@ -61,16 +62,6 @@ def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
     remove_tree(info / "recipe")
     if not recipe.is_metapackage:
         write_recipes([recipe.without_local_paths("recipe")], info)
-
-
-def _unpack(package: Path, tree: Path) -> None:
-    with zipfile.ZipFile(package) as archive:
-        for name in archive.namelist():
-            if name.endswith(".tar.zst"):
-                stream = zstandard.ZstdDecompressor().stream_reader(archive.open(name))
-                with stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 20) as tar:
-                    tar.extraction_filter = lambda member, _: member  # our builder made it
-                    tar.extractall(tree)
 
 
 def _files(folder: Path) -> list[Path]:

@@ -25,6 +25,7 @@ Member = tuple[tarfile.TarInfo, IO[bytes] | None]
 
 _LARGEST_JSON = 1 << 20
 _SIGNS_OF_DAMAGE = (
+    AssertionError,
     EOFError,
     LookupError,
     RuntimeError,
@@ -52,9 +53,11 @@ def reading(package: Path) -> Iterator[None]:
 
 def members(package: Path, part: Literal["info", "pkg"]) -> Iterator[Member]:
     """Stream the package's metadata ("info") or the files that it installs ("pkg")."""
+    # Given no stem, the library finds the parts of a file that has been renamed.
+    extension = ".conda" if package.suffix == ".conda" else package.name
     with (
         package.open("rb") as stream,
-        closing(stream_conda_component(package, stream, part)) as entries,
+        closing(stream_conda_component(extension, stream, part)) as entries,
     ):
         for archive, member in entries:
             member.name = member.name.removeprefix("./")

@@ -1,26 +1,20 @@
 """What a finished package says about itself."""
 
-import json
-import tarfile
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
-
-import zstandard
+from typing import Self
 
 from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import CxxAbi, Profile, Supplier, System
 from rocforge.catalog.targets import GpuTarget
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.folder import add_to_folder
-from rocforge.channel.records import SUBDIR, read_record
+from rocforge.channel.records import SUBDIR, read_about, read_record
 from rocforge.channel.repodata import REPODATA
 from rocforge.errors import InputError
 from rocforge.recipe.provenance import FORMAT
 from rocforge.verify.smoke import TestedProduct
 
-_LARGEST_ABOUT = 1 << 22
 _UNDER = ("rocforge-", "rocm-", "magma-rocm", "miopen-rocm", "libtorch-")
 
 
@@ -44,7 +38,7 @@ class PackageInfo:
     def read(cls, path: Path) -> Self:
         record = read_record(path)
         try:
-            provenance = _about(path)["extra"]["rocforge"]
+            provenance = read_about(path)["extra"]["rocforge"]
             if provenance["format"] > FORMAT:
                 raise InputError(f"{path.name} is from a newer rocforge.", "Upgrade rocforge.")
             rocm = RocmVersion.parse(provenance["rocm"])
@@ -65,7 +59,7 @@ class PackageInfo:
                 cxx_abi=CxxAbi(provenance.get("cxx_abi", CxxAbi.CXX11)),
                 glibc_of_rocm=provenance.get("glibc_below", release and release.glibc),
             )
-        except (KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path.name} is not a library that `rocforge build` made.",
                 "Name one such as magma-rocmX.Y; `rocforge audit` takes any package.",
@@ -79,16 +73,3 @@ def channel_of(package: Path, spare: Path) -> Path:
     under = (path for start in _UNDER for path in sorted(package.parent.glob(f"{start}*.conda")))
     add_to_folder(spare, list(dict.fromkeys([package, *under])))
     return spare
-
-
-def _about(package: Path) -> Any:
-    with zipfile.ZipFile(package) as archive:
-        stream = archive.open(f"info-{package.stem}.tar.zst")
-        with (
-            zstandard.ZstdDecompressor().stream_reader(stream) as plain,
-            tarfile.open(fileobj=plain, mode="r|") as tar,
-        ):
-            for member in tar:
-                if member.name == "info/about.json" and (content := tar.extractfile(member)):
-                    return json.loads(content.read(_LARGEST_ABOUT))
-    raise KeyError("info/about.json")
