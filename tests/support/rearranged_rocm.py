@@ -121,8 +121,8 @@ def _place(source, destination, gpus):
 
 def _moved_cmake(text):
     """A CMake package finds its prefix by going up from its own folder, now one level less."""
-    up = 'get_filename_component(_IMPORT_PREFIX "${_IMPORT_PREFIX}" PATH)\n'
-    text = text.replace(up * 4, up * 3).replace("/../../../../", "/../../../")
+    text = re.sub(r"(get_filename_component\(.* PATH\)\n)\1{3}", r"\1" * 3, text)
+    text = text.replace("/../../../../", "/../../../")
     text = text.replace("/lib/x86_64-linux-gnu/amdgcn", "/amdgcn").replace("/x86_64-linux-gnu", "")
     return re.sub(r"(libamdhip64\.so\.5)[.\d]+", r"\1", text)
 
