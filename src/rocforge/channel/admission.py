@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rocforge.catalog.model import Supplier
 from rocforge.catalog.version import RocmVersion
-from rocforge.channel.records import EXTENSIONS, NOARCH, SUBDIR, Record, read_record
+from rocforge.channel.records import EXTENSIONS, NOARCH, SUBDIR, Record, read_about, read_record
 from rocforge.errors import InputError, PublishError
 from rocforge.verify.report import SUFFIX, Report, read_report
 
@@ -30,7 +32,7 @@ def admit(paths: Sequence[Path]) -> dict[str, Candidate]:
     problems = []
     for package in find_packages(paths):
         record, report = read_record(package), read_report(package)
-        problem = _problem(record, report)
+        problem = _problem(record, report) or _imitation(package)
         if problem or not report:
             problems.append(f"{package.name} {problem}.")
             continue
@@ -111,6 +113,15 @@ def _problem(record: Record, report: Report | None) -> str | None:
     if record["subdir"] != SUBDIR:
         return f"is {record['subdir']}, but a channel changes in one write only within {SUBDIR}"
     return report_problem(record["sha256"], report)
+
+
+def _imitation(package: Path) -> str | None:
+    """Users would take a package whose supplier is `amd` for one of AMD's own libraries."""
+    with suppress(InputError):  # Another builder's package need not have an about.json.
+        match read_about(package):
+            case {"extra": {"rocforge": {"supplier": Supplier.AMD, "stand_in": str(what)}}}:
+                return f"was built from a stand-in for AMD's ROCm ({what})"
+    return None
 
 
 def report_problem(sha256: str, report: Report | None) -> str | None:

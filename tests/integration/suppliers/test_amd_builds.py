@@ -25,7 +25,7 @@ def slow(*values):
         ("7.2.0", "gfx1102"),
     ],
 )
-def test_a_magma_checkout_builds(settings, tmp_path, version, arch):
+def test_a_magma_checkout_builds_but_is_not_published(settings, tmp_path, version, arch):
     source = standin_magma(tmp_path / "source", generated=False)
     with amd_mirror(settings, version) as (mirrored, _):
         user = User(tmp_path, {"ROCFORGE_AMD_REPOSITORY": mirrored.amd_repository, "ROCM_PATH": ""})
@@ -35,3 +35,8 @@ def test_a_magma_checkout_builds(settings, tmp_path, version, arch):
     assert record["supplier"] == "amd"
     assert record["supplied"]["packages"]["rocblas"]["version"].startswith(version)
     assert any(name.endswith("LICENSE.txt") for name in contents(user.package("rocforge-comgr")))
+
+    channel = tmp_path / "channel"
+    error = user.run("publish", user.output, "--to", channel, expect=5).stderr
+    assert "was built from a stand-in for AMD's ROCm" in error
+    assert not list(channel.rglob("*.conda"))
