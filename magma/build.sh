@@ -66,7 +66,7 @@ cmake --build build --target magma --parallel "$CPU_COUNT"
 ccache --show-log-stats
 cmake --install build --component dense
 cp -R "$RECIPE_DIR/extra/." "$PREFIX"
-install -D -m 644 -t "$PREFIX/share/licenses/$PKG_NAME" COPYRIGHT
+repack notices
 
 # hipcc may add a run path into ROCM_PATH. DT_RPATH, unlike DT_RUNPATH, outranks LD_LIBRARY_PATH.
 library=$PREFIX/lib/libmagma.so

@@ -29,3 +29,5 @@ about:
   description: |
     Tells conda's solver which AMD GPU the machine has, so that it picks the packages made for
     that GPU. Install it in the base environment, beside conda.
+  license: BSD-3-Clause
+  license_file: ../../LICENSE

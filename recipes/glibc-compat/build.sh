@@ -16,3 +16,5 @@ cd "$RECIPE_DIR/src"
   -Wl,-soname,$library,--version-script=versions.map,--no-undefined,--as-needed \
   -Wl,-z,relro,-z,now,-z,noexecstack \
   -o "$PREFIX/lib/$library" ./*.c -ldl -lpthread
+
+install -D -m 644 -t "$PREFIX/share/licenses/rocforge-glibc-compat" "$RECIPE_DIR"/licences/*

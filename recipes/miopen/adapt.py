@@ -12,6 +12,8 @@ from pathlib import Path
 from rocforge.elf.image import open_image
 from rocforge.elf.imports import Import, imports_of
 from rocforge.elf.relink import Relink
+from rocforge.elf.repack.notices.parts import Taken
+from rocforge.elf.repack.notices.write import write_notices
 from rocforge.elf.rewrite import rewrite
 from rocforge.errors import BuildError, MachineError, RocforgeError
 
@@ -29,20 +31,25 @@ def add_support(prefix: Path, rocm: Path) -> None:
     if "getenv" not in imports:
         return  # It reads no settings, so there is nothing to stand in for.
 
-    sources, flags = ["settings.c"], []
+    sources, flags, embedded = ["settings.c"], [], []
     config = prefix / "include/miopen/config.h"
     runs_clang = config.is_file() and holds(config, "#define MIOPEN_USE_COMGR 0")
     if runs_clang or holds(miopen, "#include <rocrand/rocrand_xorwow.h>"):
         sources.append("headers.c")
-        flags.append(f"-Wa,-I{folder_with(rocm, 'include', 'rocrand/rocrand_xorwow.h')}")
+        folder = folder_with(rocm, "include", "rocrand/rocrand_xorwow.h")
+        flags.append(f"-Wa,-I{folder}")
+        embedded.append(Taken("rocrand", (folder / "rocrand").resolve(), ["*rocrand*"]))
     if runs_clang:
         sources.append("compiler.c")
-        flags.append(f"-Wa,-I{folder_with(rocm, '*/llvm*/lib/clang/*/include', 'opencl-c-base.h')}")
+        folder = folder_with(rocm, "*/llvm*/lib/clang/*/include", header := "opencl-c-base.h")
+        flags.append(f"-Wa,-I{folder}")
+        embedded.append(Taken(header, (folder / header).resolve(), ["*llvm*"]))
     if not holds(miopen, ".amdhsa_kernel"):
         flags.append("-DLACKS_ASSEMBLY_KERNELS")
     if runs_clang and holds(miopen, "llvm.amdgcn.buffer.load"):
         flags.append("-DUSES_RETIRED_INTRINSICS")
     compile_library(prefix, rocm, sources, flags)
+    write_notices(embedded)
 
     replaced = imports.keys() & {REPLACES[source] for source in sources}
     renamed = {imports[name]: Import(f"rocforge_miopen_{name}") for name in sorted(replaced)}

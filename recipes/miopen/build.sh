@@ -51,7 +51,6 @@ DESTDIR=$SRC_DIR/staged cmake --install build
 staged=$SRC_DIR/staged/opt/rocm
 ln -s "$PREFIX" "$staged/host"
 ln -s "$ROCM_PATH" "$staged/supplier"
-install -D -m 644 -t "$staged/share/doc/miopen" LICENSE*
 ROCM_PATH=$staged repack take "$RECIPE_DIR/repack.json"
 rocforge-python "$RECIPE_DIR/adapt.py"
 cp -R "$RECIPE_DIR/extra/." "$PREFIX"

@@ -13,7 +13,9 @@ from pathlib import Path
 from rocforge.catalog.targets import parse_targets
 from rocforge.elf.linkage import is_elf
 from rocforge.elf.relocate import relocate
-from rocforge.elf.repack.assemble import assemble, copy_licences
+from rocforge.elf.repack.assemble import assemble
+from rocforge.elf.repack.notices.parts import Taken, selected
+from rocforge.elf.repack.notices.write import write_notices
 from rocforge.elf.repack.selection import Tree, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import RocforgeError
@@ -37,8 +39,7 @@ def package_libtorch(order: RepackSpec, source: Path, prefix: Path, patchelf: Pa
     selection = replace(with_bindings, libraries=select(order, rocm).libraries)
     kept = os.environ.get("KEEP_TARGETS")
     assemble(selection, order.component, prefix, parse_targets(kept) if kept else None, patchelf)
-    if selection.private:
-        copy_licences(selection, prefix / "share/licenses/libtorch")
+    write_notices(selected(selection, order))
 
     # Submodules install their headers here too, and in the prefix those names are other packages'.
     for name in ("ATen", "c10", "caffe2", "torch"):
@@ -68,6 +69,7 @@ def package_pytorch(order: RepackSpec, source: Path, prefix: Path, patchelf: Pat
 
     if EXPECTTEST.is_dir():
         _add_tests(source / "test", torch / "test")
+    write_notices([Taken(EXPECTTEST.name, EXPECTTEST, [])] if EXPECTTEST.is_dir() else [])
 
 
 def _add_tests(source: Path, folder: Path) -> None:

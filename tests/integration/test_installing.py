@@ -57,9 +57,9 @@ def test_the_lower_bounds_are_true(tmp_path):
     testing = ["hypothesis", "pyelftools", "pytest", "pyyaml"]
     run([python, "-m", "pip", "install", "--no-compile", "--editable", CHECKOUT, *oldest, *testing])
 
-    tests = ["unit/cli", "unit/system", "unit/resolve", "integration/system/test_conda.py"]
-    tests += ["unit/pipeline/test_render.py", "integration/channel/test_s3.py"]
-    tests += ["integration/pipeline/test_cluster.py"]
+    tests = ["integration/system/test_conda.py", "integration/channel/test_s3.py"]
+    tests += ["integration/pipeline/test_cluster.py", "unit/pipeline/test_render.py"]
+    tests += ["unit/catalog", "unit/cli", "unit/resolve", "unit/system"]
     quiet = ["-q", "--tb=short", "-W", "ignore::DeprecationWarning", "-p", "no:cacheprovider"]
     run(
         [python, "-m", "pytest", *quiet, *tests, "-k", "not worker_is_killed"],

@@ -8,9 +8,11 @@ from pathlib import Path
 from rocforge.builders.base import Builder, BuildSite
 from rocforge.builders.build_log import Meter, run_logged
 from rocforge.errors import BuildError
+from rocforge.files import link_or_copy
 from rocforge.progress import Progress
 from rocforge.recipe.recipe import Recipe, write_recipes
-from rocforge.recipe.tool import LAUNCHER, TOOL_REQUIREMENTS, tool_files
+from rocforge.recipe.tool import LAUNCHER, ROOT_PACKAGES, TOOL_REQUIREMENTS, tool_files
+from rocforge.roots import manifest
 from rocforge.settings import Settings
 from rocforge.system import cache
 from rocforge.system.cache_layout import cache_folder
@@ -72,6 +74,8 @@ class CondaBuild:
         tools, work = self.prepare(site.settings, site.progress), _work(site)
         cache.remove_tree(work)
         (folder,) = write_recipes([recipe], work / "recipe")
+        if root := site.rocm.root:
+            link_or_copy(root.path.with_name(manifest.FILE), work / "tool" / ROOT_PACKAGES)
         conda_forge = site.settings.conda_forge
         command = [
             *(tools / "bin/python", tools / "bin" / self.program, folder, *options),

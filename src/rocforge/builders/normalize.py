@@ -13,6 +13,7 @@ from conda_package_streaming.extract import extract
 
 from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
+from rocforge.elf.repack.notices.bom import BOM, read_licence
 from rocforge.files import replacing
 from rocforge.recipe.recipe import INPUTS_KEY, Recipe, write_recipes
 from rocforge.system.cache import remove_tree
@@ -49,18 +50,21 @@ def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
     index = json.loads((info / "index.json").read_bytes())
     index["depends"] = with_minimum_versions(index.get("depends", ()), measured)
     index.pop("timestamp", None)
+    licences = info.parent / "share/licenses" / recipe.name
+    licence = {"license": read_licence(licences)} if (licences / BOM).is_file() else {}
+    index |= licence
     if recipe.node and recipe.node.inputs:
         index[INPUTS_KEY] = recipe.node.inputs
     _write_json(info / "index.json", index)
 
     about = json.loads((info / "about.json").read_bytes())
-    about = {key: about[key] for key in _ABOUT if key in about}
+    about = {key: about[key] for key in _ABOUT if key in about} | licence
     _write_json(info / "about.json", about | {"extra": {"rocforge": recipe.provenance}})
 
     for name in ("git", "hash_input.json"):
         (info / name).unlink(missing_ok=True)
     remove_tree(info / "recipe")
-    if not recipe.is_metapackage:
+    if recipe.node or licence:  # its SOURCES.md refers to the recipe
         write_recipes([recipe.without_local_paths("recipe")], info)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import ValidationError, structs
 
 from rocforge.catalog.cards import CARDS, Card
 from rocforge.catalog.catalog import Catalog
@@ -47,7 +47,7 @@ def with_site_file(catalog: Catalog, path: Path) -> Catalog:
         if file == CatalogFile(format=file.format):
             raise InputError("It has no [[rule]], and adds nothing else.")
         return validated(_extended(catalog, file), catalog.options_of_every_rule)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ValidationError) as error:
         raise InputError(f"Cannot read the rules in {path}: {error}.", _SEE_DOCS) from error
     except InputError as error:
         raise InputError(f"{path}: {error.cause}", error.next_step or _SEE_DOCS) from error

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import structs
+from packaging.licenses import canonicalize_license_expression
 
 from rocforge.catalog.catalog import Catalog, choose
 from rocforge.catalog.model import Release, Supplier
@@ -34,6 +35,7 @@ def validated(catalog: Catalog, examples: Options) -> Catalog:
         rules=tuple(_rule(rule, catalog, examples) for rule in catalog.rules),
     )
     _check_needs(catalog)
+    _check_licences(catalog)
     return catalog
 
 
@@ -111,6 +113,20 @@ def _check_needs(catalog: Catalog) -> None:
     except CycleError as error:
         loop = " needs ".join(reversed(error.args[1]))
         raise InputError(f"Components need each other in a loop: {loop}.") from None
+
+
+def _check_licences(catalog: Catalog) -> None:
+    own = {name: component.licence for name, component in catalog.components.items()}
+    for name, licence in (own | catalog.options_of_every_rule["licence_of"]).items():
+        try:
+            is_canonical = canonicalize_license_expression(licence) == licence
+        except ValueError:
+            is_canonical = False
+        if not is_canonical:
+            raise InputError(
+                f"The licence of {name}, {licence[:60]!r}, is not an SPDX expression.",
+                "Write it like BSD-3-Clause AND MIT, or as LicenseRef-NAME.",
+            )
 
 
 def _require_known(names: Iterable[str], known: Iterable[str], kind: str) -> None:

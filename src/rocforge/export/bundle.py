@@ -26,8 +26,6 @@ class Package:
     name: str
     sha256: str
     files: Sequence[str]
-    licences: Path
-    """A folder, which some packages do not have."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,6 @@ class Bundle:
         for name in self.packages["libtorch"].files:
             if not name.startswith("lib/"):
                 copy(self.prefix / name, folder / name)
-        for name, package in self.packages.items():
-            for texts in (package.licences, self.prefix / "share/licenses" / name):
-                if texts.is_dir():
-                    shutil.copytree(texts, folder / "share/licenses" / name, dirs_exist_ok=True)
 
     def link(self, binary: Path, run_paths: Sequence[str], patchelf: Path) -> None:
         """Point one of the `users` at the libraries, by the names that they have in the bundle."""

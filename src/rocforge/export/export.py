@@ -7,6 +7,7 @@ from rocforge import __version__
 from rocforge.catalog.model import CxxAbi, Profile
 from rocforge.catalog.targets import set_label
 from rocforge.export.bundle import Bundle
+from rocforge.export.notices import write_notices
 from rocforge.pipeline.package_info import PackageInfo
 from rocforge.recipe.mutexes import widest_first
 from rocforge.resolve.request import TargetSet
@@ -19,6 +20,11 @@ class Export:
     targets: TargetSet
     bundle: Bundle
     patchelf: Path
+
+    def lay_out(self, folder: Path, name: str) -> None:
+        """Lay out the bundle with its notices, which call the export `name`."""
+        self.bundle.lay_out(folder, self.targets, self.patchelf)
+        write_notices(self.bundle.prefix, self.bundle.packages, folder, name, self.version)
 
     @property
     def version(self) -> str:

@@ -28,7 +28,7 @@ class Libtorch:
     def lay_out(self, folder: Path) -> list[Path]:
         """Lay out the whole bundle, and return the files that go into the archive."""
         export, top = self.export, folder / TOP
-        export.bundle.lay_out(top, export.targets, export.patchelf)
+        export.lay_out(top, "libtorch")
         files = files_in(top)
         if not self.with_dependencies:
             own = {top / name for name in export.bundle.packages["libtorch"].files}

@@ -92,7 +92,6 @@ def _gather(built: PackageInfo, folder: Path, settings: Settings) -> Bundle:
             name=record.name.normalized,
             sha256=(record.sha256 or b"").hex(),
             files=[str(file) for file in record.files or ()],
-            licences=Path(str(record.extracted_package_dir), "info/licenses"),
         )
         for record in records
     }

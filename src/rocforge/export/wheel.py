@@ -18,6 +18,7 @@ from rocforge.export.archive import files_in
 from rocforge.export.bundle import PRIVATE, Package, copy
 from rocforge.export.export import Export
 from rocforge.export.manylinux import platform_tag
+from rocforge.export.notices import add_to_dist_info
 from rocforge.files import sha256_of
 
 _OF_AN_INSTALLER = re.compile(r".*\.(pyc|dist-info/(INSTALLER|REQUESTED|RECORD|direct_url\.json))")
@@ -58,7 +59,7 @@ class Wheel:
         """Return the files in the order for the archive, where the metadata comes last."""
         export, torch = self.export, folder / "torch"
         info, old_info = folder / f"torch-{export.version}.dist-info", self._old_info
-        export.bundle.lay_out(torch, export.targets, export.patchelf)
+        export.lay_out(torch, "torch")
         for name, source in self._files.items():
             copy(source, path := folder / name.replace(old_info, info.name))
             if is_elf(path):
@@ -68,6 +69,7 @@ class Wheel:
 
         _set_line(torch / "version.py", "__version__ = ", repr(export.version))
         _set_line(info / "METADATA", "Version: ", export.version)
+        add_to_dist_info(torch, info)
         (info / "WHEEL").write_text(
             f"Wheel-Version: 1.0\nGenerator: rocforge ({__version__})\nRoot-Is-Purelib: false\n"
             f"Build: {export.build_tag}\nTag: {self.tag}\n"

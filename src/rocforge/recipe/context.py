@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rocforge.catalog.model import CxxAbi, Profile, Source
 from rocforge.recipe.glibc_compat import COMPAT_SPEC
+from rocforge.recipe.notices import expected_licence, notice_files
 from rocforge.recipe.provenance import provenance_of
 from rocforge.recipe.recipe import ARCHIVE_FORMAT, CONFIG, PROVENANCE, Recipe, folder_name
 from rocforge.recipe.spec import FRAME, PackageSpec, data_files, our_requirements
@@ -38,6 +39,7 @@ class RecipeContext:
         files = {
             **data_files(*_FOR_EVERY_RECIPE),
             **(_compile_files(node) if node.source else {}),
+            **notice_files(node, name),
             **spec.files,
             **patches,
             PROVENANCE: json.dumps(provenance, indent=2).encode() + b"\n",
@@ -60,6 +62,7 @@ class RecipeContext:
                 run=_run_requirements(spec),
                 features=_features(node),
                 tests=tests,
+                licence=expected_licence(node),
                 **spec.values,
             )
 

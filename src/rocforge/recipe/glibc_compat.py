@@ -4,6 +4,7 @@ import json
 
 from rocforge.elf.glibc import dotted
 from rocforge.elf.lower_glibc import COMPAT_LIBRARY, COMPAT_PACKAGE
+from rocforge.recipe.notices import own_notices
 from rocforge.recipe.recipe import ARCHIVE_FORMAT, Recipe
 from rocforge.recipe.templates import render_template
 from rocforge.resolve.naming import hash_of
@@ -22,6 +23,7 @@ def compat_recipe(is_standalone: bool) -> Recipe:
     """A standalone recipe asks for its compiler. Otherwise the builder brings the locked one."""
     sources = [_FOLDER / "build.sh", *sorted(_FOLDER.glob("src/*"))]
     files = {str(path.relative_to(_FOLDER)): path.read_bytes() for path in sources}
+    files |= own_notices(COMPAT_PACKAGE, str(VERSION))
     # A build by a refreshed compiler must outrank the one before.
     number = conda_lock.read_revision(conda_lock.LOCK)
 

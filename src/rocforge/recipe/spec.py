@@ -33,7 +33,6 @@ class PackageSpec:
     """If None: what the node's files link, the packages under it, and the mutexes."""
     tests: Sequence[str] | None = None
     """Shell commands. If None, they check that the component's libraries are there."""
-    licence_file: str = "licences/"
     installs_every_gpu: bool = False
     """Whether a compile installs data for GPUs that were not asked for, which must be pruned."""
     provenance: Mapping[str, Any] = field(default_factory=dict)

@@ -15,6 +15,8 @@ TOOL_VERSION = 1
 """Raise this whenever the tool would write other bytes. It is part of every package's name."""
 TOOL_REQUIREMENTS = ("patchelf 0.17.*", "python >=3.11,<3.12", "zstandard")
 LAUNCHER = "bin/rocforge-python"
+ROOT_PACKAGES = "share/root-packages.json"
+"""Where a builder puts the list of its build root's packages, which the launcher then names."""
 
 # What build scripts run, and what their own Python files import beyond that.
 _ENTRIES = ("rocforge.elf.repack.__main__", "rocforge.elf.relink")
@@ -39,6 +41,7 @@ def tool_files() -> Mapping[str, bytes]:
     paths = {*_modules(), *(_TOP / "rocforge/elf").rglob("*.toml")}
     return {
         LAUNCHER: (DATA / "recipes/repack" / Path(LAUNCHER).name).read_bytes(),
+        f"share/licenses/{TOOL_NAME}/LICENSE": (DATA / "LICENSE").read_bytes(),
         **{f"share/{TOOL_NAME}/{p.relative_to(_TOP)}": p.read_bytes() for p in sorted(paths)},
     }
 

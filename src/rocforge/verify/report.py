@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 import msgspec
 
+from rocforge.catalog.model import Profile
 from rocforge.errors import InputError
 from rocforge.files import write_atomically
 
@@ -77,7 +78,7 @@ class Report:
         audit = _StoredAudit(self.audit_passed, self.targets, self.findings)
         smoke = _StoredSmoke(self.smoke_passed, self.outcomes)
         stored = _StoredReport(
-            FORMAT, self.file, self.sha256, self.rocm, self.profile, audit, smoke
+            FORMAT, self.file, self.sha256, self.rocm, Profile(self.profile), audit, smoke
         )
         return msgspec.json.format(msgspec.json.encode(stored)).decode() + "\n"
 
@@ -130,7 +131,7 @@ class _StoredReport(_Stored):
     file: str
     sha256: str
     rocm: Annotated[str, msgspec.Meta(pattern=r"\A[0-9]+\.[0-9]+\Z")] | None
-    profile: str
+    profile: Profile
     audit: _StoredAudit
     smoke: _StoredSmoke
 

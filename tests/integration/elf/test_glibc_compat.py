@@ -20,13 +20,15 @@ from rocforge.elf.lower_glibc import (
 )
 from rocforge.elf.prune import Prune
 from rocforge.elf.relocate import Relocate
+from rocforge.elf.repack.notices.bom import BOM
 from rocforge.elf.rewrite import rewrite
 from rocforge.progress import Progress
-from rocforge.resources import DATA
+from rocforge.recipe.glibc_compat import compat_recipe
 from rocforge.roots.root import ensure_root
 from rocforge.roots.sandbox import Bubblewrap
 from rocforge.roots.spec import RootSpec
 from rocforge.system.old_toolchain import OldToolchain
+from support.boms import valid_bom
 from support.bundles import plain_bundle
 from support.elf import make_library
 from support.elf_loading import loaded_bundles
@@ -50,11 +52,12 @@ def compat(old, tmp_path_factory):
     prefix = tmp_path_factory.mktemp("compat")
     variables = {"PREFIX": prefix, "SRC_DIR": prefix, "PATH": f"{old.gcc.parent}:{os.defpath}"}
     variables["LD_RUN_PATH"] = prefix / "lib"  # as conda-build sets it
-    variables["RECIPE_DIR"] = recipe = DATA / "recipes/glibc-compat"
+    variables["RECIPE_DIR"] = recipe = compat_recipe(is_standalone=False).write(prefix / "recipe")
     built = subprocess.run(
         ["bash", recipe / "build.sh"], env=os.environ | variables, capture_output=True, text=True
     )
     assert (built.returncode, built.stderr) == (0, "")
+    assert list(valid_bom(prefix / "share/licenses/rocforge-glibc-compat" / BOM)) == ["rocforge"]
     return prefix / "lib" / COMPAT_LIBRARY
 
 

@@ -6,12 +6,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.metadata import Metadata
 
 from rocforge.elf.bundles import read_bundles
 from rocforge.elf.linkage import read_elf
 from rocforge.export import interpreter
 from rocforge.products.pytorch import checks as pytorch
 from rocforge.verify.report import Outcome, read_report
+from support.boms import valid_bom
 from support.standin_pytorch import PYTHON, standin_pytorch
 
 pytestmark = pytest.mark.real
@@ -78,7 +80,17 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
         "rocblas/library/Kernels.so-000-gfx1100.hsaco",
     }
     assert {"include/ATen/Context.h", "share/licenses/libblas/LICENSE"} < names_in(wheel, "torch/")
-    assert names_in(wheel, "torch-2.6.0+rocm6.4.dist-info/") == {"METADATA", "RECORD", "WHEEL"}
+    info = "torch-2.6.0+rocm6.4.dist-info/"
+    metadata = Metadata.from_email(extracted(wheel, f"{info}METADATA").read_bytes())
+    assert "LicenseRef-libblas" in metadata.license_expression
+    assert "libblas/LICENSE" in metadata.license_files
+    assert names_in(wheel, info) == {
+        *("METADATA", "RECORD", "WHEEL", "sboms/bom.cdx.json"),
+        *(f"licenses/{name}" for name in metadata.license_files),
+    }
+    listed = valid_bom(extracted(wheel, f"{info}sboms/bom.cdx.json"))
+    assert {"libtorch", "pytorch", "libblas", "rocforge-comgr"} < listed.keys()
+    assert "rocforge-rocfft" not in listed
     assert not any(name.endswith(".pyc") or "rocfft" in name for name in names_in(wheel))
 
     (bundle,) = read_bundles(extracted(wheel, "torch/lib/libtorch_hip.so"))

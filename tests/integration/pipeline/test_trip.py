@@ -11,6 +11,7 @@ from rocforge.elf.bundles import read_bundles
 from rocforge.elf.linkage import read_elf
 from rocforge.files import sha256_of
 from rocforge.verify.report import read_report
+from support.boms import valid_bom
 from support.builds import User, contents, index_of, provenance_of
 from support.conda_client import conda_install
 from support.http_server import serve
@@ -82,6 +83,10 @@ def test_dependencies_floors_and_licences(built, tmp_path):
     comgr = built.package("rocforge-comgr")
     assert "ncurses >=6.5,<7" in index_of(comgr)["depends"]
     assert "info/licenses/licences/amd_comgr/LICENSE.txt" in contents(comgr)
+    hsa = built.package("rocforge-hsa")
+    listed = valid_bom(extracted(hsa, "share/licenses/rocforge-hsa/bom.cdx.json", tmp_path))
+    assert listed["hsa"]["rocforge:source"].startswith("Not known.")
+    assert "LGPL-3.0-or-later" in index_of(hsa)["license"]
     hip = built.package("rocforge-hip-")
     needs = read_elf(extracted(hip, "lib/libamdhip64.so.5", tmp_path)).version_needs
     floor = max(int(v.split(".")[1]) for names in needs.values() for v in names if "GLIBC_2" in v)

@@ -64,6 +64,8 @@ def ends_well(cli, tmp_path, monkeypatch):
         try:
             code, output, error = cli(*words)
             fault = not (error + output).strip() and f"exit code {code}, in silence"
+        except pytest.fail.Exception as stop:  # it accepted the input, and went on to solve
+            fault = "installs something" not in str(stop) and str(stop)
         except Exception as exception:
             fault = repr(exception)
         if fault:

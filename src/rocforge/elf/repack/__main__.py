@@ -2,6 +2,7 @@
 
     take SPEC       repackages a component
     prune FILE...   prunes in place
+    notices         writes the licences and the bill of materials, as `take` does by itself
     lower           lowers every new file in the prefix to the glibc in GLIBC_FLOOR, if that is set
 
 As in any conda build script, the rest comes from the environment: PREFIX, SRC_DIR, PKG_NAME,
@@ -18,8 +19,10 @@ from rocforge.catalog.targets import GpuTarget, parse_targets
 from rocforge.elf.bundles import read_bundles
 from rocforge.elf.glibc import parse_glibc
 from rocforge.elf.prune import prune_library
-from rocforge.elf.repack.assemble import assemble, copy_licences
+from rocforge.elf.repack.assemble import assemble
 from rocforge.elf.repack.lower import lower_prefix
+from rocforge.elf.repack.notices.parts import selected
+from rocforge.elf.repack.notices.write import write_notices
 from rocforge.elf.repack.selection import Tree, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import BuildError, MachineError, RocforgeError
@@ -32,8 +35,7 @@ def take(order_file: str) -> None:
     if not (patchelf := shutil.which("patchelf")):
         raise MachineError("patchelf is missing.", "Add it to the recipe's build requirements.")
     assemble(selection, order.component, prefix, _kept_targets(), Path(patchelf))
-    copy_licences(selection, Path(os.environ["SRC_DIR"], "licences"))
-    copy_licences(selection, prefix / "share/licenses" / os.environ["PKG_NAME"])
+    write_notices(selected(selection, order))
 
 
 def prune(*files: str) -> None:
@@ -60,7 +62,12 @@ def _kept_targets() -> tuple[GpuTarget, ...] | None:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable[..., None]] = {"take": take, "prune": prune, "lower": lower}
+    commands: dict[str, Callable[..., None]] = {
+        "take": take,
+        "prune": prune,
+        "notices": write_notices,
+        "lower": lower,
+    }
     try:
         commands[sys.argv[1]](*sys.argv[2:])
     except RocforgeError as error:

@@ -44,16 +44,6 @@ def assemble(
         copy_kernel_data(folder, prefix / destination, gpus)
 
 
-def copy_licences(selection: Selection, folder: Path) -> None:
-    for name, path in selection.licences.items():
-        _copy(path, folder / name)
-    if not selection.licences:
-        notice = "The ROCm that this was taken from had no licence text for it; see its metadata.\n"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "NOTICE").write_text(notice)
-        print(f"warning: {notice}", end="")
-
-
 def _place(library: Library, destination: Path, steps: Sequence[ElfStep]) -> None:
     rewrite(library.path, steps, destination)
     destination.chmod(0o755)

@@ -81,7 +81,7 @@ def select(spec: RepackSpec, tree: Tree) -> Selection:
     private, external = follow_links(libraries, partial(_find_private, spec, tree))
     licences = [*spec.licences]
     licences += [
-        folder for name in private for folder in (_licence_folders(spec, name) or "").split()
+        folder for name in private for folder in (licence_folders(spec, name) or "").split()
     ]
     beside = [str(tree.inside(library.path.parent)) for library in libraries.values()][:1]
     return Selection(
@@ -90,7 +90,7 @@ def select(spec: RepackSpec, tree: Tree) -> Selection:
         external=external,
         headers=dict(reversed([m for p in spec.headers for m in tree.glob(spec.include_dirs, p)])),
         data=dict(_data(spec, tree, beside or ["lib"])),
-        licences=dict(_licences(tree, licences)),
+        licences=dict(licences_in(tree, licences)),
     )
 
 
@@ -112,7 +112,7 @@ def _find_private(
     soname = chain[-1]
     if any(fnmatchcase(soname, pattern) for pattern in spec.external):
         return None
-    if _licence_folders(spec, soname) is None:
+    if licence_folders(spec, soname) is None:
         name, key = soname.partition(".so")[0], json.dumps(soname)
         raise MachineError(
             f"No rule says where {soname} comes from ({' -> '.join(chain)}).",
@@ -137,7 +137,7 @@ def _find_private(
     return library
 
 
-def _licence_folders(spec: RepackSpec, soname: str) -> str | None:
+def licence_folders(spec: RepackSpec, soname: str) -> str | None:
     """Return None for a library that no rule allows to be brought along."""
     return next((v for pattern, v in spec.private.items() if fnmatchcase(soname, pattern)), None)
 
@@ -149,7 +149,8 @@ def _data(spec: RepackSpec, tree: Tree, beside: list[str]) -> Iterator[tuple[str
             yield destination, folder
 
 
-def _licences(tree: Tree, patterns: Iterable[str]) -> Iterator[tuple[str, Path]]:
+def licences_in(tree: Tree, patterns: Iterable[str]) -> Iterator[tuple[str, Path]]:
+    """Yield the licence texts in the folders of documents that match `patterns`."""
     # The system's folders may describe another ROCm, so the first place that has any wins.
     for pattern in patterns:
         for place in _LICENCE_DIRS:
@@ -157,8 +158,12 @@ def _licences(tree: Tree, patterns: Iterable[str]) -> Iterator[tuple[str, Path]]
                 (f"{owner}/{name}", path)
                 for owner, folder in tree.glob([place], pattern)
                 for name, path in tree.glob([str(tree.inside(folder))], "*")
-                if path.is_file() and any(fnmatchcase(name.lower(), f) for f in _LICENCE_FILES)
+                if path.is_file() and is_licence_name(name)
             ]
             yield from found
             if found:
                 break
+
+
+def is_licence_name(name: str) -> bool:
+    return any(fnmatchcase(name.lower(), pattern) for pattern in _LICENCE_FILES)

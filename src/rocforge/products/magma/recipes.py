@@ -44,7 +44,6 @@ def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
             template="magma/meta.yaml.j2",
             environment=compile_environment(node) | {"TARGET_FLAG": node.options["target_flag"]},
             host=["libblas", "liblapack", *our_requirements(node, targets)],
-            licence_file="COPYRIGHT",
             costs={source: float(seconds) for source, seconds in rows},
         )
         for targets in node.platform.target_sets

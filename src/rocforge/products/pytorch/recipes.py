@@ -63,7 +63,6 @@ def _of_one_set(
         # One libtorch serves every Python, so it never follows those that were asked for.
         host=host(node.default_python),
         run=[*node.info.requirements, *torch.links, *our_requirements(node, targets)],
-        licence_file="LICENSE",
         provenance={"left_out": torch.left_out, "cxx_abi": node.cxx_abi},
     )
     libtorch = context.recipe(library)
