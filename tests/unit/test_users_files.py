@@ -8,20 +8,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rocforge.channel.folder import add_to_folder
 from rocforge.cli import main
+from rocforge.drafts import draft_in
 from rocforge.errors import InputError
 from rocforge.export.magma_home import require_replaceable
 from rocforge.export.magma_home.swap import swapping
-from rocforge.ownership import files_in
+from rocforge.ownership import files_in, put_in_place
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.system import cache, housekeeping
 from rocforge.system.cache_layout import KINDS, cache_folder
 from rocforge.system.process import Log
 from rocforge.system.workspace import workspace
+from support.packages import make_package
 
 QUIET = Progress(io.StringIO())
 COMMON_NAMES = ("notes.txt", ".hidden", "caf\xe9 1", "data", "data.lock", "run.log", "envs")
@@ -136,6 +139,76 @@ def test_install_refuses_a_source_tree(tmp_path, cli, sign):
         (tmp_path / "magma" / name).touch()
     code, _, error = cli("install", "magma.conda", "--prefix", tmp_path)
     assert (code, "is a source tree" in error) == (2, True)
+
+
+REQUEST = ["magma", "--rocm=5.4", "--supplier=amd"]
+IN_A_RECIPE = ["meta.yaml", "build.sh", "patches", "extra", "tool", ".git", "conda-forge.yml"]
+
+
+@pytest.mark.parametrize("command", ["render", "feedstock"])
+@settings(max_examples=6)
+@given(
+    layouts(["", "recipe", "magma-rocm5.4", "rocforge-hip"], ["rocforge-hsa", *IN_A_RECIPE]),
+    st.booleans(),
+)
+def test_recipes(command, layout, written_before):
+    with new_user() as user:
+        if written_before:
+            assert main([command, *REQUEST, "--arch=gfx908", f"--output={user.home}"]) == 0
+        user.save(layout)
+        code = main([command, *REQUEST, "--arch=gfx90a", f"--output={user.home}"])
+        assert code in (0, 2)
+        user.assert_intact(moved_aside=code == 0)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("render", "magma-rocm5.4"), ("feedstock", "recipe")]
+)
+def test_a_source_and_a_patch_inside_the_recipe_stay(cli, tmp_path, command, name):
+    assert cli(command, *REQUEST, "-o", tmp_path)[0] == 0
+    theirs = {"src/Makefile": "all:\n", "patches/fix.patch": "@@ -1 +1 @@\n", ".git/HEAD": "ref"}
+    for path, text in theirs.items():
+        (tmp_path / name / path).parent.mkdir()
+        (tmp_path / name / path).write_text(text)
+    inputs = (f"--source={tmp_path / name}/src", f"--patch={tmp_path / name}/patches/fix.patch")
+    for words in (inputs, ()):
+        assert cli(command, *REQUEST, *words, "-o", tmp_path)[0] == 0
+        assert {path: (tmp_path / name / path).read_text() for path in theirs} == theirs
+        assert (tmp_path / name / "patches/01-fix.patch").exists() == bool(words)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(layouts(["", "out"], ["out", "libgpu.so"]), st.booleans(), st.sampled_from(["out", "out/"]))
+def test_prune(library, layout, whole_folder, output):
+    original = library.read_bytes()
+    with new_user() as user:
+        user.save(layout)
+        source = library.parent if whole_folder else library
+        code = main(["prune", str(source), "--arch=gfx90a", f"--output={user.home}/{output}"])
+        assert code in (0, 2)
+        user.assert_intact(moved_aside=code == 0)
+    assert library.read_bytes() == original
+
+
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(layouts(["", "linux-64", "noarch"], ["index.html", "recipes", "exports"]))
+def test_the_output_of_a_build(tmp_path, layout):
+    with new_user() as user:
+        user.save(layout)
+        add_to_folder(user.home, [make_package(tmp_path, "a", "1")])
+        user.assert_intact()
+
+
+@settings(max_examples=15)
+@given(layouts([""], ["torch.whl", "torch.whl.kept-1"]))
+def test_the_output_of_an_export(layout):
+    with new_user() as user:
+        user.save(layout)
+        with draft_in(user.home) as draft:
+            draft.write_text("ours")
+            put_in_place(draft, user.home / "torch.whl")
+        user.assert_intact(moved_aside=True)
+        assert (user.home / "torch.whl").read_text() == "ours"
 
 
 def use_cache(place):

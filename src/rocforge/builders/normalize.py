@@ -15,6 +15,7 @@ from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
 from rocforge.elf.repack.notices.bom import BOM, read_licence
 from rocforge.files import replacing
+from rocforge.ownership import MANIFEST
 from rocforge.recipe.recipe import INPUTS_KEY, Recipe, write_recipes
 from rocforge.system.cache import remove_tree
 
@@ -65,7 +66,8 @@ def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
         (info / name).unlink(missing_ok=True)
     remove_tree(info / "recipe")
     if recipe.node or licence:  # its SOURCES.md refers to the recipe
-        write_recipes([recipe.without_local_paths("recipe")], info)
+        (folder,) = write_recipes([recipe.without_local_paths("recipe")], info)
+        (folder / MANIFEST).unlink()
 
 
 def _files(folder: Path) -> list[Path]:

@@ -11,6 +11,7 @@ from rocforge.catalog.ranges import ANY_VERSION, VersionRange
 from rocforge.catalog.targets import GpuTarget
 from rocforge.catalog.version import RocmVersion
 
+GlibcVersion = Annotated[str, Meta(pattern=r"^2\.[0-9]{1,3}\Z")]
 Revision = Annotated[int, Meta(ge=0, le=899)]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]{64}$")]
 Version = Annotated[str, Meta(pattern=r"^\d+(\.\w+)*\Z")]
@@ -46,7 +47,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
 class System(Entry, frozen=True):
     name: str
     family: str
-    glibc: str
+    glibc: GlibcVersion
     distribution: Literal["debian", "ubuntu"] | None = None
     suite: str | None = None
     amd_suite: str | None = None
@@ -145,7 +146,7 @@ class Release(Entry, frozen=True):
     suppliers: tuple[Supplier, ...] = (Supplier.LOCAL, Supplier.AMD)
     preferred: bool = False
     """Whether these suppliers come before AMD's repository when the user names none."""
-    glibc: str | None = None
+    glibc: GlibcVersion | None = None
     """The glibc that the supplier's libraries need, where that is older than the system's."""
     binaries: tuple[str, ...] = ()
     """The products that the supplier has built, which FROM=binary can repackage."""

@@ -12,6 +12,7 @@ from rocforge.catalog.model import CxxAbi, Origin, Profile, Source, Supplier
 from rocforge.catalog.targets import GpuTarget, sorted_targets
 from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError
+from rocforge.files import user_path
 from rocforge.progress import Progress
 from rocforge.resolve.graph import Graph
 from rocforge.resolve.naming import MOST_USER_BUILD_NUMBER
@@ -164,11 +165,12 @@ def _exists(path: Path) -> bool:
 
 
 def _patch(text: str) -> Path:
-    path = Path(text).expanduser()
-    if not _exists(path) or not path.is_file():
+    if not (path := user_path(text)).is_file():
         raise InputError(f"There is no patch at {text[:200]!r}.", "Name a file made by git diff.")
     if path.stat().st_size > _LARGEST_PATCH:
         raise InputError(f"{path} is over 50 MB.", "Use --source for a change that large.")
     if not re.search(rb"^(@@ |\*\*\* |diff --git )", path.read_bytes(), re.MULTILINE):
-        raise InputError(f"{path} is not a patch.", "Name a file made by git diff or diff -u.")
+        raise InputError(
+            f"{path} is not a patch.", "Name a file made by git diff or diff -u, and not in UTF-16."
+        )
     return path.resolve()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rocforge.catalog.model import Profile
+from rocforge.drafts import draft_in
 from rocforge.elf.linkage import is_elf, read_elf
 from rocforge.errors import InputError
 from rocforge.export.archive import write_zip
@@ -14,6 +15,7 @@ from rocforge.export.manylinux import system_needs
 from rocforge.export.verification import ExportVerifier
 from rocforge.export.wheel import Wheel, python_files
 from rocforge.files import link_or_copy, sha256_of
+from rocforge.ownership import note_of_move, put_in_place
 from rocforge.pipeline.package_info import PackageInfo, channel_of
 from rocforge.progress import Progress
 from rocforge.resolve.request import TargetSet
@@ -72,7 +74,10 @@ def export(
                 report = verifier.of_wheel(draft)
             else:
                 report = verifier.of_libtorch(draft, laid_out)
-        link_or_copy(archive, result)
+        with draft_in(output) as copy:
+            link_or_copy(archive, copy)
+            if moved := put_in_place(copy, result):
+                progress.note(note_of_move(moved))
         write_report(result, report)
     return result
 

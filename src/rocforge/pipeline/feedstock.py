@@ -1,10 +1,10 @@
 """A product's recipe as a feedstock that conda-smithy can lint and rerender."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rocforge.errors import InputError
 from rocforge.files import write_atomically
 from rocforge.pipeline.render import recipes_of
 from rocforge.recipe.context import RecipeContext
@@ -21,8 +21,6 @@ def write_feedstock(
     node: Node, folder: Path, channel: str | None, image: str | None, maintainers: Sequence[str]
 ) -> None:
     """What lies under the product is not in it: `channel` must have that."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.", "Choose another --output.")
     name, context = node.package, RecipeContext(tool_requirements=TOOL_REQUIREMENTS)
     recipe = next(recipe for recipe in recipes_of(node, context) if recipe.folder == name)
     extra = render_template(
@@ -38,5 +36,5 @@ def write_feedstock(
     files |= {f"tool/{path}": content for path, content in tool_files().items()}
     replace(recipe, folder="recipe", files={**recipe.files, **files}).write(folder)
 
-    if not (folder / _SETTINGS).exists():  # it is the maintainers' to edit
+    if not os.path.lexists(folder / _SETTINGS):  # it is the maintainers' to edit
         write_atomically(folder / _SETTINGS, (DATA / "recipes/common" / _SETTINGS).read_bytes())

@@ -1,5 +1,6 @@
 """Turning a package's spec into its recipe, so that all are named, pinned and recorded alike."""
 
+import codecs
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -156,6 +157,17 @@ def _compile_files(node: Node) -> Mapping[str, bytes]:
 def _patch_files(node: Node) -> dict[str, bytes]:
     patches = [*node.source.patches, *node.patches] if node.source else []
     return {
-        f"patches/{number:02}-{re.sub(r'[^A-Za-z0-9._-]+', '-', path.name)}": path.read_bytes()
+        f"patches/{number:02}-{re.sub(r'[^A-Za-z0-9._-]+', '-', path.name)}": _patch_text(path)
         for number, path in enumerate(patches, 1)
     }
+
+
+def _patch_text(path: Path) -> bytes:
+    """Undo what an editor or git on Windows did to a patch as a whole.
+
+    A patch for a file with CRLF has that in its hunks alone, and keeps it.
+    """
+    text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if re.search(rb"^(\+\+\+|\*\*\*) .*\r$", text, re.MULTILINE):
+        text = text.replace(b"\r\n", b"\n")
+    return text if text.endswith(b"\n") else text + b"\n"

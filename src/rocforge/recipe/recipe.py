@@ -1,16 +1,17 @@
 """A rendered recipe: the files of one folder, and the one package that they make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from rocforge import ownership
 from rocforge.catalog.targets import GpuTarget, set_label
 from rocforge.errors import InputError
+from rocforge.progress import Progress
 from rocforge.resolve.graph import Node
 from rocforge.resolve.request import TargetSet
 from rocforge.resources import DATA
-from rocforge.system.cache import remove_tree
 
 CONFIG = "conda_build_config.yaml"
 PROVENANCE = "provenance.json"
@@ -74,15 +75,16 @@ class Recipe:
         meta = self.stored_meta or self.files["meta.yaml"]
         return replace(self, folder=folder, files={**self.files, "meta.yaml": meta})
 
-    def write(self, parent: Path) -> Path:
-        """Write the recipe's folder, in place of one that was rendered before."""
-        folder = parent / self.folder
-        if folder.exists() and not (folder / PROVENANCE).is_file() and any(folder.iterdir()):
-            raise InputError(f"{folder} is not a rendered recipe.", "Choose another folder.")
-        remove_tree(folder)
-        for name, content in {PROVENANCE: b"{}\n", **self.files}.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+    @property
+    def inputs(self) -> list[Path]:
+        """The user's source and patches, which may lie where the recipe is written."""
+        return [*self.reads, *(self.node.patches if self.node else ())]
+
+    def write(self, parent: Path, inputs: Collection[Path] = ()) -> Path:
+        """Write the recipe's folder. Only files that were rendered there before are replaced."""
+        folder = _checked(parent / self.folder)
+        for moved in ownership.write_files(folder, self.files, [*self.inputs, *inputs]):
+            Progress().note(ownership.note_of_move(moved))
         return folder
 
 
@@ -97,7 +99,17 @@ def folder_name(package: str, targets: TargetSet | None = None, python: str | No
 
 def write_recipes(recipes: Sequence[Recipe], parent: Path) -> list[Path]:
     """Each recipe gets the pins too, where conda-build finds them unasked."""
-    folders = [recipe.write(parent) for recipe in recipes]
-    for folder in folders:
-        (folder / CONFIG).write_bytes((DATA / CONFIG).read_bytes())
-    return folders
+    pins = {CONFIG: (DATA / CONFIG).read_bytes()}
+    inputs = [path for recipe in recipes for path in recipe.inputs]
+    for recipe in recipes:
+        _checked(parent / recipe.folder)
+    return [replace(each, files={**each.files, **pins}).write(parent, inputs) for each in recipes]
+
+
+def _checked(folder: Path) -> Path:
+    """Refuse a folder that holds someone else's recipe. rocforge 0.1 wrote no manifest."""
+    ownership.require_folder(folder)
+    is_ours = ownership.has_manifest(folder) or (folder / PROVENANCE).is_file()
+    if (folder / "meta.yaml").exists() and not is_ours:
+        raise InputError(f"{folder} is not a rendered recipe.", "Choose another --output.")
+    return folder

@@ -86,6 +86,7 @@ class Report:
     def from_json(cls, text: str | bytes, origin: str) -> Self:
         """Read a report of any format so far. `origin` names it in errors."""
         try:
+            text = text.decode("utf-8-sig") if isinstance(text, bytes) else text
             if msgspec.json.decode(text, type=_Stored).format > FORMAT:
                 raise InputError(f"{origin} is from a newer rocforge.", "Upgrade rocforge.")
             stored = msgspec.json.decode(text, type=_StoredReport)

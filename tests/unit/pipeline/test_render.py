@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from rocforge.catalog.model import Origin, Profile, Source
 from rocforge.errors import InputError
+from rocforge.ownership import MANIFEST
 from rocforge.recipe.recipe import write_recipes
 from rocforge.recipe.templates import quote, scalar
 from rocforge.recipe.tool import tool_recipe
@@ -137,10 +138,15 @@ def test_the_tool_runs_without_rocforge(tmp_path):
 def test_rendering_replaces_its_own_folders_and_no_others(tmp_path):
     recipes = recipes_for(graph_of("5.4"))
     folder = write_recipes(recipes, tmp_path)[-1]
-    (folder / "stale.patch").touch()
+    (folder / "build.sh").write_text("edited")
     write_recipes(recipes, tmp_path)
-    assert not (folder / "stale.patch").exists()
+    assert (folder / "build.sh.kept-1").read_text() == "edited"
 
+    (folder / MANIFEST).unlink()  # as rocforge 0.1 left it
+    write_recipes(recipes, tmp_path)
+    assert [path.name for path in folder.glob("*.kept-*")] == ["build.sh.kept-1"]
+
+    (folder / MANIFEST).unlink()
     (folder / "provenance.json").unlink()
     with pytest.raises(InputError, match="not a rendered recipe"):
         write_recipes(recipes, tmp_path)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocforge.cli.options import takes_graph
-from rocforge.errors import InputError
+from rocforge.ownership import require_folder
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 
@@ -22,8 +22,7 @@ def command(
     from rocforge.recipe.recipe import write_recipes
     from rocforge.sources.obtain import with_addressable_sources
 
-    if output.exists() and not output.is_dir():
-        raise InputError(f"{output} is not a folder.", "Choose another --output.")
+    require_folder(output)
     graph = with_addressable_sources(graph, Settings.from_environment(), Progress())
     for folder in write_recipes(render_standalone(graph), output):
         print(folder)

@@ -1,0 +1,84 @@
+"""Stops a command at one of its writes, runs it again, and compares with a run that went well.
+
+    python -m support.faults kill|full MOST_TRIALS WORD...
+
+The command runs in copies of the current folder. Python's audit events show each write, so the
+product needs no seams. A kill is a real SIGKILL, and a full disk stays full until the run ends.
+"""
+
+import errno
+import itertools
+import os
+import random
+import shutil
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from rocforge.cli import main
+from rocforge.files import sha256_of
+from rocforge.ownership import files_in
+
+_CREATING = ("os.mkdir", "os.rename", "os.link", "os.symlink")
+_DELETING = ("os.remove", "os.rmdir")
+
+
+def run(words, fault=None, at=-1):
+    """Run the command in a child. Return its exit code, and how many writes it made."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        writes = itertools.count()
+
+        def hook(event, arguments):
+            creates = event in _CREATING or (event == "open" and arguments[2] & os.O_CREAT)
+            if creates or (fault == "kill" and event in _DELETING):
+                os.write(writing, b".")
+                if next(writes) >= at >= 0:
+                    if fault == "kill":
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        sys.addaudithook(hook)
+        try:
+            os._exit(main(words))
+        except BaseException:
+            traceback.print_exc()
+            os._exit(99)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as pipe:
+        count = len(pipe.read())
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), count
+
+
+def contents():
+    """Locks and hipify's record of how to undo its work may differ."""
+    names = (name for name in files_in(Path()) if not name.endswith(".lock"))
+    return {name: sha256_of(Path(name)) for name in names if not name.startswith(".hipify")}
+
+
+def trials(fault, most, words):
+    start, work = Path.cwd(), Path(f"{Path.cwd()}-copy")
+
+    def reset():
+        os.chdir(start)
+        shutil.rmtree(work, ignore_errors=True)
+        os.chdir(shutil.copytree(start, work, symlinks=True))
+
+    reset()
+    assert main(words) == 0  # in this process, so that the children need import nothing
+    expected = contents()
+    reset()
+    count = run(words, fault)[1]
+    assert count > 0
+    for at in sorted(random.Random(0).sample(range(count), min(count, most))):
+        reset()
+        code = run(words, fault, at)[0]
+        assert code == -signal.SIGKILL if fault == "kill" else code in (0, 3), (at, code)
+        assert code == 0 or run(words)[0] == 0, f"write {at}: the second run failed"
+        assert contents() == expected, f"write {at}: {contents().items() ^ expected.items()}"
+
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True
+    trials(sys.argv[1], int(sys.argv[2]), sys.argv[3:])

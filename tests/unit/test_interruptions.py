@@ -1,0 +1,80 @@
+"""After a kill or a full disk at any moment, the same command finishes the work and no more."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from rocforge.cli import main
+from rocforge.drafts import draft_in
+from rocforge.products.pytorch.hipify import SCRIPT
+from rocforge.progress import Progress
+from rocforge.system import cache
+
+TRANSLATOR = """
+import os
+os.makedirs("aten/src/ATen/hip")
+open("aten/src/ATen/hip/a.hip", "w").write("made")
+open("b.cpp", "a").write(" translated")
+"""
+COMMANDS = {
+    "render": "render magma --rocm=5.4 --arch=gfx90a -o out",
+    "feedstock": "feedstock magma --rocm=5.4 --arch=gfx90a -o out",
+    "prune a library": "prune libgpu.so --arch=gfx90a -o out/libgpu.so",
+    "prune in place": "prune libgpu.so --arch=gfx90a -o libgpu.so",
+    "prune a folder": "prune kernels --arch=gfx90a -o out",
+    "hipify": "hipify .",
+    "cache": "cache --clear=all",
+}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("fault", ["kill", "full"])
+@pytest.mark.parametrize("trials", [3, pytest.param(40, marks=pytest.mark.slow)])
+def test_the_second_run_finishes_the_first(library, monkeypatch, name, fault, trials):
+    monkeypatch.chdir(library.parent)
+    monkeypatch.setenv("ROCFORGE_CACHE", "cache")
+    words = COMMANDS[name].split()
+    if name in ("render", "feedstock"):  # over what another request wrote, and the user edited
+        assert main([*words, "--arch=gfx908"]) == 0
+        sorted(Path("out").rglob("build.sh"))[0].write_text("edited")
+    Path(SCRIPT).parent.mkdir(parents=True)
+    Path(SCRIPT).write_text(TRANSLATOR)
+    Path("b.cpp").write_text("source")
+    Path("kernels").mkdir()
+    Path("kernels/libgpu.so").hardlink_to(library)
+    Path("kernels/a_gfx90a.co").write_text("code")
+    for entry in (Path("cache", kind, cache.digest(kind)) for kind in ("roots", "sources")):
+        cache.ensure(entry, lambda folder: (folder / "file").touch(), Progress())
+
+    result = subprocess.run(
+        [sys.executable, "-m", "support.faults", fault, str(trials), *words],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr[-2000:]
+
+
+def test_a_result_that_cannot_be_printed_is_a_failure():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "rocforge", "versions"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (3, 1)
+    assert "No space left on device" in result.stderr
+
+
+def test_only_abandoned_drafts_are_removed(tmp_path, monkeypatch):
+    remote, theirs = tmp_path / ".rocforge-00000000-1-00000000.partial", tmp_path / ".a.partial"
+    with draft_in(tmp_path) as live:
+        for path in (live, remote, theirs):
+            path.touch()
+        with draft_in(tmp_path):
+            assert set(tmp_path.iterdir()) == {live, remote, theirs}
+        in_two_days = time.time() + 2 * 24 * 3600
+        monkeypatch.setattr(time, "time", lambda: in_two_days)
+        with draft_in(tmp_path):
+            assert set(tmp_path.iterdir()) == {live, theirs}
