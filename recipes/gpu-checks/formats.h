@@ -11,11 +11,11 @@ static inline size_t bytes_of(enum format format) {
 }
 
 union number {
+    double whole; /* The widest comes first, because {0} need clear no more than the first. */
     int8_t int8;
     int32_t int32;
     uint16_t halves[2];
     float single;
-    double whole;
 };
 
 /* `value` must be exact in `format`, as the results of sample() are. */

@@ -45,7 +45,9 @@ static void check(rocblas_handle handle, const struct precision *p, rocblas_oper
     int count = p->parts * N * N, scale = p->input == INT8 ? 4 : 1;
     for (int i = 0; i < count; i++) a[i] = scale * sample(), b[i] = scale * sample();
 
-    union number one[2] = {encode(1, p->scalar)}, zero[2] = {{0}};
+    double one[2] = {0}, zero[2] = {0}; /* These have room for a scalar of any type. */
+    union number real_part = encode(1, p->scalar);
+    memcpy(one, &real_part, bytes_of(p->scalar));
     void *c = to_gpu_as(p->output, gpu, count);
     REQUIRE(rocblas_gemm_ex(handle, on_a, on_b, N, N, N, one,
                             to_gpu_as(p->input, a, count), p->input_type, N,
