@@ -16,7 +16,6 @@ from rocforge.elf.glibc import (
     Version,
     dotted,
     glibc_needed_by,
-    parse_glibc,
     release_of,
 )
 from rocforge.elf.image import Image, open_image
@@ -27,6 +26,8 @@ from rocforge.elf.relink import Relink, can_be_relinked
 COMPAT_PACKAGE = "rocforge-glibc-compat"
 COMPAT_LIBRARY = "librocforge-glibc-compat.so.1"
 COMPAT_VERSION = "ROCFORGE_GLIBC_1"
+COMPAT_FLOOR = (2, 28)
+"""The oldest glibc that the compatibility library runs on."""
 
 _MOST_SYMBOLS_SHOWN = 20
 _THREADS = "libpthread.so.0"
@@ -154,12 +155,13 @@ def replacements() -> dict[tuple[str, str], Replacement]:
                 symbol = Import(group.get("prefix", "") + name, group["library"], version)
                 replacement = Replacement(symbol, release_of(version), group["reason"])
                 found[name, f"GLIBC_{group['from']}"] = replacement
-    since = parse_glibc(table["compat_needs"])
     for group in table["supply"]:
         for new_version, names in group["from"].items():
             for name in names:
                 symbol = Import(name, COMPAT_LIBRARY, COMPAT_VERSION)
-                found[name, f"GLIBC_{new_version}"] = Replacement(symbol, since, group["reason"])
+                found[name, f"GLIBC_{new_version}"] = Replacement(
+                    symbol, COMPAT_FLOOR, group["reason"]
+                )
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from rocforge.elf.glibc import OLDEST_GLIBC, Version, dotted, glibc_floor, parse_glibc
 from rocforge.elf.linkage import Elf, highest_version
+from rocforge.elf.lower_glibc import COMPAT_FLOOR, COMPAT_LIBRARY
 
 # The GCC release that introduced each symbol version. Older ones predate conda-forge's packages.
 _LIBSTDCXX: dict[str, dict[Version, Version]] = {
@@ -40,6 +41,8 @@ def minimum_versions(binaries: Iterable[Elf]) -> dict[str, str]:
         return {}
 
     found = {"__glibc": glibc_floor(set().union(*linked.values()))}
+    if COMPAT_LIBRARY in linked:
+        found["__glibc"] = max(found["__glibc"], COMPAT_FLOOR)
     if "libstdc++.so.6" in linked:
         found["libstdcxx"] = _libstdcxx(linked["libstdc++.so.6"])
     if "libgcc_s.so.1" in linked:

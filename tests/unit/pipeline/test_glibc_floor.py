@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -13,11 +14,14 @@ from rocforge.catalog.model import Origin
 from rocforge.elf.glibc import glibc_needed_by
 from rocforge.elf.linkage import read_elf
 from rocforge.elf.lower_glibc import COMPAT_PACKAGE
+from rocforge.elf.minimum_versions import minimum_versions
 from rocforge.errors import BuildError
-from rocforge.pipeline.glibc_floor import check_built
+from rocforge.pipeline.glibc_floor import check_built, check_supplied
 from rocforge.progress import Progress
 from rocforge.recipe.glibc_compat import COMPAT_SPEC
 from rocforge.resolve.request import GlibcFloor
+from rocforge.suppliers.base import RocmInstall
+from rocforge.suppliers.measure import measure
 from support.glibc import library_that_imports
 from support.graphs import graph_of, recipes_for
 from support.packages import make_package
@@ -80,6 +84,7 @@ def test_a_build_script_lowers_its_own_files_and_not_the_host_environments(tmp_p
     )
     assert lower(tmp_path).returncode == 0
     assert (glibc_of(other), glibc_of(own)) == ((2, 33), (2, 17))
+    assert minimum_versions([read_elf(own)]) == {"__glibc": "__glibc >=2.28"}
     assert read_elf(own).rpath == ("$ORIGIN/../../lib",)
 
 
@@ -89,6 +94,24 @@ def test_a_recipe_that_is_built_alone_stops_rather_than_state_an_untrue_floor(tm
     assert alone.returncode == 1
     assert "libnew.so needs glibc 2.41, for acospi@GLIBC_2.41." in alone.stderr
     assert lower(tmp_path, GLIBC_FLOOR_MAY_RISE="1").returncode == 0
+
+
+def test_an_unknown_symbol_of_the_suppliers_is_named_before_anything_is_built(tmp_path, fresh):
+    (tmp_path / "rocm/lib").mkdir(parents=True)
+    library_that_imports(tmp_path / "rocm/lib/libamd_comgr.so.2", UNKNOWN)
+
+    def check(floor):
+        graph, said = graph_of("5.4", glibc=floor), io.StringIO()
+        graph = measure(replace(graph, root=graph["comgr"]), RocmInstall(tmp_path / "rocm"), fresh)
+        check_supplied(graph, Progress(said))
+        return graph.root.info.requirements, said.getvalue()
+
+    requirements, warning = check(GlibcFloor())
+    assert requirements == ("__glibc >=2.41",)
+    assert "libamd_comgr.so.2 needs glibc 2.41, for acospi@GLIBC_2.41." in warning
+    with pytest.raises(BuildError, match=r"acospi@GLIBC_2\.41"):
+        check(GlibcFloor("2.28", True))
+    assert check(GlibcFloor("2.43", True)) == check(GlibcFloor(None, True)) == (requirements, "")
 
 
 def test_an_unknown_symbol_in_a_compiled_package_is_an_error_only_with_the_option(tmp_path, fresh):
