@@ -22,11 +22,18 @@ _SONAME = re.compile(
     r"ld(?:-linux[\w-]*|64)?\.so\.\d|libnsl\.so\.1|libnss_(?:compat|dns|files)\.so\.2|"
     r"lib(?:c|m|mvec|dl|rt|pthread|util|resolv|anl|thread_db|BrokenLocale|c_malloc_debug)\.so\.\d"
 )
+# Before 2.34 glibc's files carry its version, and at any time it may load a name service's.
+_OTHER_FILES = re.compile(r"(ld|lib\w+)-2\.\d+\.so|libnss_\w+\.so\.2")
 
 
 def is_glibc(soname: str) -> bool:
     """Whether a library is part of glibc, which always comes from the system."""
     return bool(_SONAME.fullmatch(soname))
+
+
+def is_loaded_by_glibc(file_name: str) -> bool:
+    """Whether a file that a running program has loaded is glibc's, or came on its behalf."""
+    return is_glibc(file_name) or bool(_OTHER_FILES.fullmatch(file_name))
 
 
 def release_of(symbol_version: str) -> Version:

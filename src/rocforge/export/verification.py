@@ -23,7 +23,7 @@ from rocforge.system.archives import unpack
 from rocforge.system.conda import tool_environment
 from rocforge.verify.driver import verify
 from rocforge.verify.report import Outcome, Report
-from rocforge.verify.smoke import libraries
+from rocforge.verify.smoke import libraries, old_glibc
 from rocforge.verify.smoke.environment import TestEnvironment, clean_system, dry_run_for
 
 _NOTHING_EXPORTED = "Nothing was exported."
@@ -80,7 +80,10 @@ class ExportVerifier:
 
     def _loading(self, environment: TestEnvironment, top: Path) -> Iterator[Outcome]:
         paths = [path for path in sorted(top.glob("lib/**/lib*.so*")) if is_elf(path)]
-        return libraries.of_files(environment, paths, self.export.targets, FROM_THE_SYSTEM)
+        yield from libraries.of_files(environment, paths, self.export.targets, FROM_THE_SYSTEM)
+        yield from old_glibc.checks(
+            environment, paths, self.settings, self.progress, from_outside=FROM_THE_SYSTEM
+        )
 
     def _verify(self, path: Path, suite: Iterator[Outcome]) -> Report:
         result = verify(path, self.export.targets, lambda _: suite, self.folder, self.progress)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rocforge.catalog.loading import load_catalog
@@ -24,7 +25,7 @@ from rocforge.system.housekeeping import in_use
 from rocforge.system.workspace import workspace
 from rocforge.verify.driver import Verification, verify
 from rocforge.verify.report import Outcome, Report
-from rocforge.verify.smoke import TestedProduct, smoke_test
+from rocforge.verify.smoke import TestedProduct, libraries, old_glibc, smoke_test
 from rocforge.verify.smoke.emulator import Emulator
 from rocforge.verify.smoke.environment import Installed, TestEnvironment, create_test_environment
 
@@ -69,7 +70,9 @@ def verify_build(
                     progress,
                 )
                 tests = {recipe.name: recipe.tests for recipe in members if recipe.tests}
-                result = _verify_installed(environment, targets, products, tests, progress)
+                result = _verify_installed(
+                    environment, targets, products, tests, settings, progress
+                )
                 result.require_passed("The packages", _NOTHING_ADDED)
                 for recipe in members:
                     report = _report(
@@ -102,7 +105,9 @@ def verify_package(
             emulator,
         )
         products = [built.subject] if built.subject.product in load_catalog().products else []
-        return _verify_installed(environment, built.subject.targets, products, {}, progress)
+        return _verify_installed(
+            environment, built.subject.targets, products, {}, settings, progress
+        )
 
 
 def verify_choices(
@@ -135,6 +140,7 @@ def _verify_installed(
     targets: Sequence[GpuTarget],
     products: Sequence[TestedProduct],
     recipe_tests: Mapping[str, Sequence[str]],
+    settings: Settings,
     progress: Progress,
 ) -> Verification:
     def test(gpus: Sequence[GpuTarget]) -> Iterator[Outcome]:
@@ -144,9 +150,17 @@ def _verify_installed(
             )
             for tested in products
         }
+        repeated = [partial(_on_old_glibc, replace(each, targets=gpus[:1])) for each in products]
+        checks[old_glibc.TITLE] = old_glibc.checks(
+            environment, libraries.packaged(environment), settings, progress, repeated
+        )
         return smoke_test(environment, gpus, checks, recipe_tests)
 
     return verify(environment.prefix, targets, test, environment.folder, progress)
+
+
+def _on_old_glibc(tested: TestedProduct, environment: TestEnvironment) -> Iterator[Outcome]:
+    return product_named(tested.product).checks_on_old_glibc(environment, tested)
 
 
 def _report(

@@ -20,6 +20,12 @@ class Product(Protocol):
     def checks(self, environment: TestEnvironment, product: TestedProduct, /) -> Iterator[Outcome]:
         """Run the installed product, and yield the outcome of each check."""
 
+    def checks_on_old_glibc(
+        self, environment: TestEnvironment, product: TestedProduct, /
+    ) -> Iterator[Outcome]:
+        """Run the quick checks that are repeated on glibc 2.28, where only C can be compiled."""
+        return iter(())
+
     def preflight(self, node: Node, rocm: RocmInstall, settings: Settings) -> None:
         """Raise MachineError now for anything that would stop the compile later."""
         return

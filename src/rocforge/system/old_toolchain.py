@@ -26,8 +26,12 @@ class OldToolchain:
     def gcc(self) -> Path:
         return self.prefix / "bin" / f"{_TRIPLE}-gcc"
 
-    def command(self, *argv: str | Path) -> list[str]:
-        """Return the command that runs a program through the old glibc's loader."""
+    def command(self, *argv: str | Path, with_gcc_libraries: bool = False) -> list[str]:
+        """Return the command that runs a program through the old glibc's loader.
+
+        With `with_gcc_libraries`, the program finds conda-forge's libstdc++ and libgcc_s.
+        """
         lib = self.prefix / _TRIPLE / "sysroot/lib64"
-        loader = [lib / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", lib]
+        path = f"{lib}:{self.prefix / 'lib'}" if with_gcc_libraries else lib
+        loader = [lib / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", path]
         return list(map(str, [*loader, *argv]))

@@ -25,7 +25,7 @@ from rocforge.system.download import fetch
 from rocforge.system.host import host_glibc
 from rocforge.system.housekeeping import in_use
 from rocforge.system.workspace import workspace
-from rocforge.verify.smoke import libraries, require_passed, run_suite
+from rocforge.verify.smoke import libraries, old_glibc, require_passed, run_suite
 from rocforge.verify.smoke.environment import TestEnvironment, clean_system
 
 _FROM_OUR_CHANNEL = ("rocforge-", "rocm-")
@@ -54,7 +54,9 @@ def install(location: str, prefix: Path, settings: Settings, progress: Progress)
             with progress.step("Linking and running a program through MAGMA_HOME"):
                 programs = place.folder / "programs"
                 programs.mkdir()
-                _verify(TestEnvironment(draft, programs, sandbox), package, rocm, progress)
+                _verify(
+                    TestEnvironment(draft, programs, sandbox), package, rocm, settings, progress
+                )
     return home
 
 
@@ -131,7 +133,11 @@ def _install_needs(
 
 
 def _verify(
-    environment: TestEnvironment, package: PackageInfo, rocm: HostRocm | None, progress: Progress
+    environment: TestEnvironment,
+    package: PackageInfo,
+    rocm: HostRocm | None,
+    settings: Settings,
+    progress: Progress,
 ) -> None:
     flags = [
         f"-I{environment.prefix}/include",
@@ -140,7 +146,8 @@ def _verify(
     ]
     outcomes = run_suite("magma", magma.checks(environment, package.subject, flags), progress)
     if not rocm:
-        outcomes += run_suite(
-            "load", libraries.load(environment, [environment.prefix / "lib/libmagma.so"]), progress
-        )
+        library = [environment.prefix / "lib/libmagma.so"]
+        outcomes += run_suite("load", libraries.load(environment, library), progress)
+        on_old_glibc = old_glibc.checks(environment, library, settings, progress)
+        outcomes += run_suite(old_glibc.TITLE, on_old_glibc, progress)
     require_passed(outcomes, "Nothing was changed.")

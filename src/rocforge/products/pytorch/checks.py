@@ -35,6 +35,11 @@ def checks(environment: TestEnvironment, product: TestedProduct) -> Iterator[Out
     )
 
 
+def checks_on_old_glibc(environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
+    if "pytorch" in environment.packages:
+        yield from judge_cpu(ask(environment, "cpu"))
+
+
 def ask(environment: TestEnvironment, *question: str) -> dict[str, Any]:
     output = environment.run(
         environment.prefix / "bin/python", "-I", _copy_in(environment, "smoke.py"), *question

@@ -9,6 +9,8 @@ from enum import Enum, auto
 from pathlib import Path
 
 from rocforge.catalog.model import Supplier, System
+from rocforge.elf.glibc import OLDEST_GLIBC, Version
+from rocforge.elf.minimum_versions import required_glibc
 from rocforge.errors import CheckFailedError, InputError
 from rocforge.progress import Progress
 from rocforge.roots.root import ensure_root
@@ -42,6 +44,8 @@ class Installed:
     sha256: str
     files: frozenset[str]
     is_ours: bool
+    glibc: Version = OLDEST_GLIBC
+    """The oldest glibc that the package says it runs on."""
 
     def holds(self, path: str) -> bool:
         return any(file == path or file.startswith(f"{path}/") for file in self.files)
@@ -160,6 +164,7 @@ def create_test_environment(
             sha256=(record.sha256 or b"").hex(),
             files=frozenset(map(str, record.files or ())),
             is_ours=str(record.build).startswith("rocm"),
+            glibc=required_glibc(record.depends),
         )
         for record in records
     }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
-from rocforge.elf.glibc import is_glibc
+from rocforge.elf.glibc import is_loaded_by_glibc
 from rocforge.elf.linkage import is_elf
 from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
@@ -15,8 +15,6 @@ from rocforge.verify.smoke.gpu import Device, on_gpus
 from rocforge.verify.smoke.gpu_code import GpuCode
 
 _LIBRARY = re.compile(r"lib/(rocforge/[^/]+/)?lib[^/]+\.so[.\d]*")
-# Before 2.34 glibc's files carry its version, and at any time it may load these by itself.
-_GLIBC_FILES = re.compile(r"(ld|lib\w+)-2\.\d+\.so|libnss_\w+\.so\.2")
 # This one uses symbols that only the Python that imports it has.
 _NEEDS_PYTHON = "libtorch_python.so"
 
@@ -25,11 +23,16 @@ _GpuChecks = Callable[[GpuCode, Device], Iterator[Outcome]]
 
 def checks(environment: TestEnvironment, targets: Sequence[GpuTarget]) -> Iterator[Outcome]:
     """Check the libraries of the conda packages that rocforge made."""
+    gpu_checks = [gpu_code.loads, math_libraries.checks]
+    return _checks(environment, packaged(environment), targets, (), gpu_checks)
+
+
+def packaged(environment: TestEnvironment) -> list[Path]:
+    """Return the libraries of the conda packages that rocforge made."""
     ours = (package for package in environment.packages.values() if package.is_ours)
     names = sorted(name for package in ours for name in package.files if _LIBRARY.fullmatch(name))
     paths = (environment.prefix / name for name in names)
-    libraries = [path for path in paths if not path.is_symlink() and is_elf(path)]
-    return _checks(environment, libraries, targets, (), [gpu_code.loads, math_libraries.checks])
+    return [path for path in paths if not path.is_symlink() and is_elf(path)]
 
 
 def of_files(
@@ -49,12 +52,12 @@ def load(
 
     `from_outside` are the sonames that the system may provide, besides glibc's.
     """
+    libraries = [path for path in libraries if path.name != _NEEDS_PYTHON]
     loader = environment.compile(DATA / "recipes/rocm/load.c", "-ldl")
     for library in libraries:
         output = environment.run(loader, library)
         for path in map(Path, re.findall(r"^loaded (.+)", output, re.MULTILINE)):
-            of_glibc = is_glibc(path.name) or _GLIBC_FILES.fullmatch(path.name)
-            may = of_glibc or path.name.startswith(tuple(from_outside))
+            may = is_loaded_by_glibc(path.name) or path.name.startswith(tuple(from_outside))
             if not may and not path.resolve().is_relative_to(environment.prefix.resolve()):
                 yield Outcome("load", "failed", f"{library.name} loaded {path} from outside")
                 return
@@ -71,9 +74,9 @@ def _checks(
     from_outside: Sequence[str],
     gpu_checks: Sequence[_GpuChecks],
 ) -> Iterator[Outcome]:
-    if loadable := [path for path in libraries if path.name != _NEEDS_PYTHON]:
-        yield from load(environment, loadable, from_outside)
-    code = GpuCode.of(loadable)
+    if libraries:
+        yield from load(environment, libraries, from_outside)
+    code = GpuCode.of([path for path in libraries if path.name != _NEEDS_PYTHON])
     for target in targets:
         yield gpu_code.is_present(code, target)
 
