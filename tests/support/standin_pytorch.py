@@ -4,8 +4,11 @@ import sys
 from pathlib import Path, PurePath
 
 from rocforge.channel.folder import add_to_folder
+from rocforge.elf.lower_glibc import COMPAT_PACKAGE, LowerGlibc
+from rocforge.elf.rewrite import rewrite
 from rocforge.resources import DATA
 from support.elf import HIP_WITHOUT_A_GPU, make_library
+from support.glibc import library_that_imports
 from support.packages import make_package
 from support.stacks import tensile_files
 
@@ -48,8 +51,11 @@ Requires-Dist: only-for-an-old-python; python_version < "3.8"
 """
 
 
-def standin_pytorch(folder, targets=("gfx90a", "gfx1100"), changes=None):
-    """Returns the channel. `changes` replaces files by path, or with None leaves them out."""
+def standin_pytorch(folder, targets=("gfx90a", "gfx1100"), changes=None, compat=None):
+    """Returns the channel. `changes` replaces files by path, or with None leaves them out.
+
+    If `compat` names the glibc compatibility library, libc10.so is lowered and needs it.
+    """
     linked, packages = folder / "linked", []
 
     def library(name, *needs, **options):
@@ -114,10 +120,15 @@ def standin_pytorch(folder, targets=("gfx90a", "gfx1100"), changes=None):
         "include/torch/csrc/api/include/torch/torch.h": "",
         "share/cmake/Torch/TorchConfig.cmake": config,
     }
+    under = ["libblas", "rocforge-rocblas", "rocforge-rocfft"]
+    if compat:
+        c10 = library_that_imports(folder / "libc10.so", {"2.33": ["stat"]})
+        rewrite(c10, [LowerGlibc((2, 28))])
+        libtorch["lib/libc10.so"] = c10.read_bytes()
+        package(COMPAT_PACKAGE, {f"lib/{compat.name}": compat.read_bytes()}, build="0")
+        under.append(COMPAT_PACKAGE)
     build = f"rocm64_{'_'.join(targets)}"
-    package(
-        "libtorch", libtorch, "libblas", "rocforge-rocblas", "rocforge-rocfft", build=f"{build}_0"
-    )
+    package("libtorch", libtorch, *under, build=f"{build}_0")
 
     python = {
         "torch/lib/libtorch_python.so": library(

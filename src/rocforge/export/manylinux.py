@@ -1,10 +1,10 @@
 """The platform tag: the oldest glibc whose distributions can load every binary."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from rocforge.elf.glibc import Version, glibc_floor
+from rocforge.elf.glibc import Version
 from rocforge.elf.linkage import Elf, highest_version
-from rocforge.elf.minimum_versions import minimum_versions
+from rocforge.elf.minimum_versions import minimum_versions, required_glibc
 from rocforge.export.bundle import FROM_THE_SYSTEM
 
 # An installer looks only at glibc, so the tag must also vouch for GCC's libraries. For each glibc,
@@ -23,15 +23,13 @@ _PROMISED: dict[Version, dict[str, Version]] = {
 }
 
 
-def oldest_glibc(binaries: Iterable[Elf]) -> Version | None:
-    """None if they need a GCC that no known glibc vouches for."""
-    needs = [
-        (file, name) for elf in binaries for file, v in elf.version_needs.items() for name in v
-    ]
-    of_gcc = [name for file, name in needs if file in FROM_THE_SYSTEM]
+def oldest_glibc(binaries: Sequence[Elf]) -> Version | None:
+    """Return None if they need a GCC that no known glibc vouches for."""
+    needs = (elf.version_needs.get(file, ()) for elf in binaries for file in FROM_THE_SYSTEM)
+    of_gcc = [name for names in needs for name in names]
     for glibc, promised in _PROMISED.items():
         if all((highest_version(of_gcc, series) or ()) <= promised[series] for series in promised):
-            return max(glibc, glibc_floor({name for _, name in needs})[:2])
+            return max(glibc, required_glibc(minimum_versions(binaries).values()))
     return None
 
 
@@ -40,6 +38,6 @@ def system_needs(binaries: Iterable[Elf]) -> list[str]:
     return [spec.removeprefix("__") for spec in minimum_versions(binaries).values()]
 
 
-def platform_tag(binaries: Iterable[Elf]) -> str:
+def platform_tag(binaries: Sequence[Elf]) -> str:
     glibc = oldest_glibc(binaries)
     return f"manylinux_{glibc[0]}_{glibc[1]}_x86_64" if glibc else "linux_x86_64"

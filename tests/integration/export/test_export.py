@@ -10,8 +10,11 @@ from packaging.metadata import Metadata
 
 from rocforge.elf.bundles import read_bundles
 from rocforge.elf.linkage import read_elf
+from rocforge.elf.lower_glibc import COMPAT_LIBRARY
 from rocforge.export import interpreter
+from rocforge.export.magma_home.compat import compile_compat
 from rocforge.products.pytorch import checks as pytorch
+from rocforge.progress import Progress
 from rocforge.verify.report import Outcome, read_report
 from support.boms import valid_bom
 from support.standin_pytorch import PYTHON, standin_pytorch
@@ -20,8 +23,10 @@ pytestmark = pytest.mark.real
 
 
 @pytest.fixture(scope="module")
-def channel(tmp_path_factory):
-    return standin_pytorch(tmp_path_factory.mktemp("pytorch"))
+def channel(tmp_path_factory, settings):
+    folder = tmp_path_factory.mktemp("pytorch")
+    compile_compat(folder, folder, settings, Progress())
+    return standin_pytorch(folder, compat=folder / "lib" / COMPAT_LIBRARY)
 
 
 @pytest.fixture
@@ -67,15 +72,17 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
     wheel = export("Wheel", "--arch", "GFX1100")
     abi = f"cp{PYTHON.replace('.', '')}"
     assert re.fullmatch(
-        rf"torch-2.6.0\+rocm6.4-0_gfx1100_h\w{{8}}-{abi}-{abi}-manylinux_2_17_x86_64.whl",
+        rf"torch-2.6.0\+rocm6.4-0_gfx1100_h\w{{8}}-{abi}-{abi}-manylinux_2_28_x86_64.whl",
         wheel.name,
     )
     assert details(wheel)["import"] == "2.6.0+rocm6.4 42"
+    assert "libraries with RTLD_NOW" in details(wheel)["load on glibc 2.28"]
     assert names_in(wheel, "torch/lib/") == {
         *("libtorch.so", "libtorch_cpu.so", "libtorch_hip.so", "libc10.so", "libc10_hip.so"),
         *("libtorch_python.so", "libshm.so", "libamdhip64.so.6", "librocblas.so.4"),
         *("libcaffe2_nvrtc.so", "libamd_comgr.so.3"),  # opened, not linked
         *(f"rocforge/pytorch/{n}" for n in ("libLLVM.so.21", "libonnx.so.1", "libopenblas.so.0")),
+        f"rocforge/pytorch/{COMPAT_LIBRARY}",
         "rocblas/library/TensileLibrary_lazy_gfx1100.dat",
         "rocblas/library/Kernels.so-000-gfx1100.hsaco",
     }
@@ -111,6 +118,7 @@ def test_cmake_finds_links_and_runs_libtorch(export):
     assert details(archive)["CMake project"] == "with HIP, d/dx x² = 2, 4, 6"
     assert read_report(archive).targets == ("gfx90a", "gfx1100")
     assert extracted(archive, "libtorch/needs.txt").read_text() == ""
+    assert extracted(archive, "libtorch/minimum-versions.txt").read_text() == "glibc >=2.28\n"
 
     made, content = archive.stat().st_ino, archive.read_bytes()
     assert export("libtorch").stat().st_ino == made

@@ -53,6 +53,7 @@ def test_the_smoke_test_says_what_it_ran_and_what_it_skipped(built):
     outcomes = read_report(magma(built)).outcomes
     on_the_cpu = {outcome.check: outcome.status for outcome in outcomes if not outcome.ran_on}
     checks = ["recipes' tests", "load", "code for gfx1030", "link", "version", "eigenvalues"]
+    checks += ["load on glibc 2.28", "link on glibc 2.28", "eigenvalues on glibc 2.28"]
     assert set(checks) <= set(on_the_cpu)
     assert set(on_the_cpu.values()) == {"passed"}
 
@@ -88,9 +89,7 @@ def test_dependencies_floors_and_licences(built, tmp_path):
     assert listed["hsa"]["rocforge:source"].startswith("Not known.")
     assert "LGPL-3.0-or-later" in index_of(hsa)["license"]
     hip = built.package("rocforge-hip-")
-    needs = read_elf(extracted(hip, "lib/libamdhip64.so.5", tmp_path)).version_needs
-    floor = max(int(v.split(".")[1]) for names in needs.values() for v in names if "GLIBC_2" in v)
-    assert f"__glibc >=2.{floor}" in index_of(hip)["depends"]
+    assert {"__glibc >=2.28", "rocforge-glibc-compat >=1"} <= set(index_of(hip)["depends"])
 
 
 def test_provenance(built):

@@ -57,7 +57,8 @@ def test_a_folder_gives_its_best_package_for_each_python(tmp_path):
     ],
 )
 def test_the_tag_vouches_for_glibc_and_for_gcc_s_libraries(tmp_path, needs, tag):
-    binary = replace(read_elf(make_library(tmp_path / "lib.so")), version_needs=needs)
+    binary = read_elf(make_library(tmp_path / "lib.so"))
+    binary = replace(binary, needed=tuple(needs), version_needs=needs)
     assert platform_tag([binary]) == tag
 
 
