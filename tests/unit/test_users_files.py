@@ -191,7 +191,7 @@ def test_prune(library, layout, whole_folder, output):
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(layouts(["", "linux-64", "noarch"], ["index.html", "recipes", "exports"]))
+@given(layouts(["", "linux-64", "noarch"], ["b-1-0.conda", "index.html", "recipes", "exports"]))
 def test_the_output_of_a_build(tmp_path, layout):
     with new_user() as user:
         user.save(layout)

@@ -1,10 +1,9 @@
 """Replacing what the catalog assumes of each component with what the supplier's files show."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from rocforge.catalog.rules import Options, apply_rules, needs_of
@@ -12,6 +11,8 @@ from rocforge.elf.dependencies import Library
 from rocforge.elf.glibc import dotted, glibc_needed_by, parse_glibc
 from rocforge.elf.lower_glibc import Lowering, lowering_of, obstacles_in
 from rocforge.elf.minimum_versions import minimum_versions, with_minimum_versions
+from rocforge.elf.repack.notices.owners import owners_of
+from rocforge.elf.repack.notices.parts import samples_of
 from rocforge.elf.repack.selection import NotInstalledError, Selection, rule_to_add, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import InputError, MachineError
@@ -199,11 +200,14 @@ class _Survey:
         rocm, hashes = self._rocm, self._hashes
         libraries = {**selection.libraries, **selection.private}
         folders = [*selection.headers.values(), *selection.data.values()]
+        paths = [library.path for library in libraries.values()]
+        paths += [file for folder in folders for file in samples_of(folder)]
         if not rocm.root:
             others = hashes.of_all([*folders, *selection.licences.values()])
             files = {soname: hashes.of(library.path) for soname, library in libraries.items()}
-            return {"files": files, "other_files": others}
-        paths = [library.path for library in libraries.values()] + list(_samples(folders))
+            # The bill of materials names these, so they are part of the package's name.
+            installed = {p.name: p.version for p in owners_of(list(map(str, paths)), None).values()}
+            return {"files": files, "other_files": others, "installed": installed}
         owners = filter(None, (rocm.root.owner(rocm.tree.inside(path)) for path in paths))
         packages = {p.name: {"version": p.version, "sha256": p.sha256} for p in owners}
         return {"packages": dict(sorted(packages.items()))}
@@ -238,10 +242,3 @@ def _matching(by_pattern: Mapping[str, str], sonames: Iterable[str]) -> dict[str
         for pattern, value in by_pattern.items()
         if fnmatchcase(soname, pattern)
     }
-
-
-def _samples(paths: Iterable[Path]) -> Iterator[Path]:
-    """Yield a file from each folder below `paths`: enough to learn which packages fill them."""
-    for path in paths:
-        files = {file.parent: file for file in sorted(path.rglob("*")) if not file.is_dir()}
-        yield from files.values() if path.is_dir() else [path]

@@ -11,6 +11,7 @@ from rocforge.catalog.loading import load_catalog
 from rocforge.elf.bundles import read_bundles
 from rocforge.progress import Progress
 from rocforge.system.conda import tool_environment
+from support.boms import valid_bom
 from support.elf import make_library
 from support.graphs import graph_of, recipes_for
 
@@ -45,7 +46,7 @@ def prefix(settings, tmp_path_factory):
     tools = tool_environment(["patchelf=0.17.2"], settings, Progress())
     variables = {
         "PATH": f"{tools}/bin:{os.environ['PATH']}",
-        "PYTHONPATH": recipe / "tools",
+        "RECIPE_DIR": recipe,
         "SRC_DIR": torch.parent,
         "PREFIX": place,
         "SP_DIR": site,
@@ -93,3 +94,9 @@ def test_cmake_is_told_the_abi_and_nothing_of_the_build_machine(prefix):
 def test_a_submodule_s_headers_stay_out_of_the_prefix(prefix):
     assert not (prefix / "include/fmt").exists()
     assert (prefix / "lib/python3.12/site-packages/torch/include/fmt/a.h").is_file()
+
+
+def test_the_vendored_libraries_are_in_the_bill_of_materials(prefix):
+    listed = valid_bom(prefix / "share/licenses/libtorch/bom.cdx.json")
+    assert {"pytorch", "libonnx", "libroctx64"} < listed.keys()
+    assert listed["libonnx"]["licence"] == "Apache-2.0"

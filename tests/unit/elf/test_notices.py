@@ -1,6 +1,8 @@
 """A package says what it holds: licences, their texts, sources, and a bill of materials."""
 
 import json
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -109,6 +111,25 @@ def test_on_a_host_dpkg_says_where_a_file_came_from():
     (part,) = supplied_parts([Taken("libz.so.1", library, [])], HSA, Tree(Path("/usr")), None)
     assert (part.name, list(part.texts)) == ("zlib1g", ["zlib1g/copyright"])
     assert part.source.endswith(f"source package zlib, version {version}.")
+
+
+@pytest.mark.skipif(not shutil.which("rpmbuild"), reason="This host has no rpm.")
+def test_on_a_host_rpm_says_where_a_file_came_from(tmp_path, monkeypatch):
+    library, text = tmp_path / "lib/libelf.so.1", tmp_path / "licenses/elf/COPYING"
+    header = "Name: elf\nEpoch: 2\nVersion: 0.1\nRelease: 3.el9\nSummary: a\nLicense: b\n"
+    install = "".join(f"install -D {file} %buildroot{file}\n" for file in (library, text))
+    spec = f"{header}%description\n%install\n{install}%files\n{library}\n{text}\n"
+    write(tmp_path, {library: "", text: "", "a.spec": spec})
+    write(tmp_path, {".rpmmacros": f"%_dbpath {tmp_path}/db"})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    subprocess.run(["rpmbuild", "--quiet", "-bb", tmp_path / "a.spec"], check=True)
+    built = next(tmp_path.rglob("*.rpm"))
+    subprocess.run(["rpm", "--install", "--justdb", "--nodeps", built], check=True)
+
+    (part,) = supplied_parts([Taken(library.name, library, [])], HSA, Tree(tmp_path), None)
+    assert re.fullmatch(r"pkg:rpm/\w+/elf@0.1-3.el9\?arch=x86_64&distro=.*&epoch=2&.*", part.purl)
+    assert part.source.endswith("source package elf-0.1-3.el9.src.rpm.")
+    assert list(part.texts) == ["elf/COPYING"]
 
 
 def test_the_texts_that_debian_refers_to_come_along(tmp_path):

@@ -48,7 +48,7 @@ def supplied_parts(
     taken: Sequence[Taken], spec: NoticeSpec, tree: Tree, root_list: Path | None
 ) -> list[Part]:
     """Return one part for each system package, and for each thing that is in none."""
-    samples = {each.path: [str(tree.inside(f)) for f in _samples(each.path)] for each in taken}
+    samples = {each.path: [str(tree.inside(f)) for f in samples_of(each.path)] for each in taken}
     owners = owners_of([file for files in samples.values() for file in files], root_list)
     parts: dict[str, Part] = {}
     for each in taken:
@@ -98,8 +98,8 @@ def own_part(text: Path) -> Part:
     return Part("rocforge", None, OWN_LICENCE, address, source, {OWN_LICENCE_FILE: text})
 
 
-def _samples(path: Path) -> list[Path]:
-    """A file from each folder is enough to learn which packages fill `path`."""
+def samples_of(path: Path) -> list[Path]:
+    """Return a file from each folder below `path`: enough to learn which packages fill it."""
     files = {file.parent: file for file in sorted(path.rglob("*")) if not file.is_dir()}
     return list(files.values()) if path.is_dir() else [path]
 
@@ -135,8 +135,6 @@ def _packaged(taken: Taken, owner: Owner, file: str, spec: NoticeSpec, tree: Tre
         distro=None if is_amds else f"{system.name}-{system.version}",
         upstream=None if is_amds else upstream,
     )
-    # Advisories name source packages. Grype reads that from `upstream`, and Trivy from these.
-    for_trivy = {"SrcName": owner.source, "SrcVersion": owner.source_version}
     return Part(
         name=owner.name,
         version=owner.version,
@@ -146,12 +144,21 @@ def _packaged(taken: Taken, owner: Owner, file: str, spec: NoticeSpec, tree: Tre
         texts=texts_of_package(owner, tree) or dict(licences_in(tree, taken.text_folders)),
         files=[taken.name],
         sha256=owner.sha256,
-        properties={
-            f"aquasecurity:trivy:{key}": value
-            for key, value in for_trivy.items()
-            if value and owner.kind == "deb" and not is_amds
-        },
+        properties={} if is_amds else _for_scanners(owner),
     )
+
+
+def _for_scanners(owner: Owner) -> dict[str, str]:
+    """Debian's advisories name source packages, for which CycloneDX has no field."""
+    if not (owner.source and owner.source_version):
+        return {}
+    return {
+        "aquasecurity:trivy:SrcName": owner.source,
+        "aquasecurity:trivy:SrcVersion": owner.source_version,
+        "syft:package:metadataType": "dpkg-db-entry",
+        "syft:metadata:source": owner.source,
+        "syft:metadata:sourceVersion": owner.source_version,
+    }
 
 
 def _amds_source(owner: Owner, spec: NoticeSpec) -> str:
