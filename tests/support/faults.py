@@ -7,6 +7,7 @@ product needs no seams. A kill is a real SIGKILL, and a full disk stays full unt
 """
 
 import errno
+import io
 import itertools
 import os
 import random
@@ -16,12 +17,42 @@ import sys
 import traceback
 from pathlib import Path
 
-from rocforge.cli import main
+from rocforge import cli
+from rocforge.channel.folder import add_to_folder
+from rocforge.export.magma_home import require_replaceable
+from rocforge.export.magma_home.swap import swapping
 from rocforge.files import sha256_of
 from rocforge.ownership import files_in
+from rocforge.progress import Progress
 
 _CREATING = ("os.mkdir", "os.rename", "os.link", "os.symlink")
 _DELETING = ("os.remove", "os.rmdir")
+
+
+def install(home, version):
+    """Do all that `rocforge install` does to the prefix, without the package that it needs."""
+    require_replaceable(home)
+    with swapping(home, Progress(io.StringIO())) as draft:
+        (draft / "lib").mkdir()
+        (draft / f"lib/libmagma.so.{version}").write_text(version)
+        (draft / "lib/libmagma.so").symlink_to(f"libmagma.so.{version}")
+
+
+# The last steps of the commands that take minutes to reach their destination.
+LAST_STEPS = {
+    "install": lambda: install(Path("magma").absolute(), "2"),
+    "build": lambda: add_to_folder(Path("out"), sorted(Path("built").glob("*.conda"))),
+}
+
+
+def main(words):
+    if words[0] not in LAST_STEPS:
+        return cli.main(words)
+    try:
+        LAST_STEPS[words[0]]()
+    except OSError:
+        return 3
+    return 0
 
 
 def run(words, fault=None, at=-1):

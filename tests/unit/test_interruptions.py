@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from rocforge.channel.folder import add_to_folder
 from rocforge.cli import main
 from rocforge.drafts import draft_in
 from rocforge.products.pytorch.hipify import SCRIPT
 from rocforge.progress import Progress
 from rocforge.system import cache
+from support.faults import install
+from support.packages import make_package
 
 TRANSLATOR = """
 import os
@@ -26,6 +29,8 @@ COMMANDS = {
     "prune a library": "prune libgpu.so --arch=gfx90a -o out/libgpu.so",
     "prune in place": "prune libgpu.so --arch=gfx90a -o libgpu.so",
     "prune a folder": "prune kernels --arch=gfx90a -o out",
+    "install": "install",
+    "build": "build",
     "hipify": "hipify .",
     "cache": "cache --clear=all",
 }
@@ -41,6 +46,12 @@ def test_the_second_run_finishes_the_first(library, monkeypatch, name, fault, tr
     if name in ("render", "feedstock"):  # over what another request wrote, and the user edited
         assert main([*words, "--arch=gfx908"]) == 0
         sorted(Path("out").rglob("build.sh"))[0].write_text("edited")
+    install(Path("magma").absolute(), "1")
+    Path("magma/lib/notes").write_text("mine")
+    if name == "build":
+        add_to_folder(Path("out"), [make_package(Path("earlier"), "a", files={"a": "old"})])
+    for package in ("a", "b"):
+        make_package(Path("built"), package)
     Path(SCRIPT).parent.mkdir(parents=True)
     Path(SCRIPT).write_text(TRANSLATOR)
     Path("b.cpp").write_text("source")

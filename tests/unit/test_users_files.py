@@ -15,8 +15,6 @@ from rocforge.channel.folder import add_to_folder
 from rocforge.cli import main
 from rocforge.drafts import draft_in
 from rocforge.errors import InputError
-from rocforge.export.magma_home import require_replaceable
-from rocforge.export.magma_home.swap import swapping
 from rocforge.ownership import files_in, put_in_place
 from rocforge.progress import Progress
 from rocforge.settings import Settings
@@ -24,6 +22,7 @@ from rocforge.system import cache, housekeeping
 from rocforge.system.cache_layout import KINDS, cache_folder
 from rocforge.system.process import Log
 from rocforge.system.workspace import workspace
+from support.faults import install
 from support.packages import make_package
 
 QUIET = Progress(io.StringIO())
@@ -82,15 +81,6 @@ class User:
 def new_user():
     with tempfile.TemporaryDirectory() as home:
         yield User(Path(home).resolve())
-
-
-def install(home, version):
-    """All that `rocforge install` does to the prefix, without the package that it needs."""
-    require_replaceable(home)
-    with swapping(home, QUIET) as draft:
-        (draft / "lib").mkdir()
-        (draft / f"lib/libmagma.so.{version}").write_text(version)
-        (draft / "lib/libmagma.so").symlink_to(f"libmagma.so.{version}")
 
 
 @settings(max_examples=60)
