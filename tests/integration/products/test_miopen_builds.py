@@ -1,5 +1,6 @@
 """Whole builds of MIOpen: Debian's real ones, and stand-ins for AMD's binary and for the source."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,14 @@ from rocforge.elf.image import open_image
 from rocforge.elf.imports import Import, imports_of
 from rocforge.elf.relink import Relink
 from rocforge.elf.rewrite import rewrite
+from rocforge.errors import CheckFailedError
 from rocforge.products.miopen.checks import LAYERS, layer_checks
 from rocforge.progress import Progress
 from rocforge.verify.report import read_report
 from rocforge.verify.smoke.environment import create_test_environment
 from rocforge.verify.smoke.gpu import on_gpus
-from support.builds import User
+from support.apt_repository import amd_mirror
+from support.builds import User, contents, index_of
 from support.graphs import graph_of
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -34,6 +37,19 @@ def undo_the_support(library):
     rewrite(library, [Relink(imports=restored)])
 
 
+def failures_without_the_support(rocm, channel, names, folder, settings):
+    system = graph_of(rocm, "miopen", supplier=Supplier.DEBIAN).platform.system
+    environment = create_test_environment(
+        [f"miopen-rocm{rocm}"], channel, Supplier.DEBIAN, system, folder, settings, Progress()
+    )
+    undo_the_support(environment.prefix / "lib/libMIOpen.so")
+    layers = [layer for layer in LAYERS if layer.name in names]
+    outcomes = on_gpus(
+        environment, parse_targets(GPU), "MIOpen", lambda device: layer_checks(device, layers)
+    )
+    return {o.check for o in outcomes if (o.ran_on, o.status) == ("dry-run", "failed")}
+
+
 @pytest.mark.parametrize(
     ("rocm", "broken"),
     [("6.4", [layer.name for layer in LAYERS]), ("7.2", ["dropout"])],
@@ -46,14 +62,37 @@ def test_debians_miopen_passes_only_with_the_support_library(settings, tmp_path,
     assert {f"MIOpen {layer.name}" for layer in LAYERS} <= launched
     assert "MIOpen obeys the user's settings" in launched
 
-    system = graph_of(rocm, "miopen", supplier=Supplier.DEBIAN).platform.system
-    environment = create_test_environment(
-        [f"miopen-rocm{rocm}"], user.output, Supplier.DEBIAN, system, tmp_path, settings, Progress()
-    )
-    undo_the_support(environment.prefix / "lib/libMIOpen.so")
-    layers = [layer for layer in LAYERS if layer.name in broken]
-    outcomes = on_gpus(
-        environment, parse_targets(GPU), "MIOpen", lambda device: layer_checks(device, layers)
-    )
-    failed = {o.check for o in outcomes if (o.ran_on, o.status) == ("dry-run", "failed")}
+    failed = failures_without_the_support(rocm, user.output, broken, tmp_path, settings)
     assert {f"MIOpen {name}" for name in broken} <= failed
+
+
+def packaged_standin(settings, folder, version, *options):
+    """Build from AMD's stand-in. Its MIOpen has no functions, so the smoke test must refuse it."""
+    with amd_mirror(settings, version) as (mirrored, _):
+        user = User(folder, {"ROCFORGE_AMD_REPOSITORY": mirrored.amd_repository, "ROCM_PATH": ""})
+        request = ["miopen", f"--rocm={version[:3]}", "--supplier=amd", "--os=debian12"]
+        said = user.run("build", *request, *options, expect=CheckFailedError.exit_code).stderr
+    assert "passed   audit" in said
+    assert "descriptors.cpp" in said.partition("The smoke test failed")[2]
+    assert user.packages() == []
+    stem = re.search(r"\] (miopen-rocm\S+)", said)[1]
+    return settings.cache / "packages" / stem / f"{stem}.conda"
+
+
+def test_amds_miopen_is_repackaged(settings, tmp_path):
+    package = packaged_standin(settings, tmp_path, "6.2.4", "--from=binary")
+    files = contents(package)
+    assert {"lib/libMIOpen.so.1", "lib/cmake/miopen/miopen-config.cmake"} <= files.keys()
+    assert [name for name in files if "/db/" in name] == ["share/miopen/db/gfx90a_64.HIP.fdb.txt"]
+
+
+def test_the_source_recipe_builds_with_conda_forges_libraries(settings, tmp_path):
+    package = packaged_standin(settings, tmp_path, "6.2.4", f"--source={STANDIN}")
+    files = contents(package)
+    assert b"comgr=ON." in files["lib/libMIOpen.so.1"]
+    assert "lib/cmake/miopen/miopen-config.cmake" in files
+    assert {Path(name).name for name in files if "/db/" in name} == {"gfx90a68.db", "shared.model"}
+    assert "lib/rocforge/miopen/libboost_filesystem.so.1.84.0" in files
+    needs = {spec.split()[0] for spec in index_of(package)["depends"]}
+    assert {"bzip2", "libsqlite", "zstd"} <= needs
+    assert "libboost" not in needs
