@@ -8,8 +8,8 @@ import pytest
 from rocforge.catalog.model import Supplier
 from rocforge.progress import Progress
 from rocforge.resources import DATA
+from rocforge.roots.root import RootSpec, ensure_root
 from rocforge.suppliers.base import RocmInstall
-from rocforge.suppliers.debian import DebianSupplier
 from rocforge.suppliers.measure import take_inventory
 from rocforge.system import cache
 from rocforge.verify.report import read_report
@@ -43,8 +43,10 @@ def test_make_compiles_the_real_magma_with_the_hipcc_of_rocm_5_4(settings, tmp_p
 @pytest.fixture(scope="module")
 def opt_rocm(settings):
     """Debian's 7.2 with all that PyTorch needs. It lies in the cache, to allow hard links."""
-    graph = graph_of("7.2", "pytorch", supplier=Supplier.DEBIAN)
-    root = DebianSupplier().provide(graph, settings, Progress()).root
+    graph = graph_of("7.2", "pytorch", supplier=Supplier.LOCAL)
+    packages = tuple(name for node in graph if not node.product for name in node.component.debian)
+    spec = RootSpec("debian", "experimental", (*packages, *graph["miopen"].component.debian))
+    root = ensure_root(spec, settings, Progress())
     folder = settings.cache / "tests" / f"opt-rocm-{root.identity}"
     cache.ensure(folder, lambda draft: as_opt_rocm(root, "7.2.4", draft), Progress())
     return folder / "rocm-7.2.4"
