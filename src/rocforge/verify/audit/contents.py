@@ -14,13 +14,12 @@ from rocforge.elf.image import open_image
 from rocforge.elf.linkage import Elf, is_elf, read_elf
 from rocforge.errors import InputError
 from rocforge.verify.audit.audit_target import AuditTarget, Kind
+from rocforge.verify.audit.formats.strings import find_text
 from rocforge.verify.audit.formats.symbols import Reference, SymbolTable
 
 MOST_FILES = 2_000_000
 MOST_NEEDS = 500
 """Of libraries, and of run paths: the work grows with their product."""
-_CHUNK = 4 * 2**20
-_LONGEST_MATCH = 4096
 _HOSTS = ("x86_64", "aarch64", "ppc64")
 _NEVER_LOADED = (".co", ".debug", ".py", ".pyc", ".h", ".hpp")
 # Other environments, package caches and a compiler's sysroot are never loaded from here.
@@ -216,21 +215,3 @@ class Contents:
 def reason(error: InputError, path: Path) -> str:
     """What a reader said, without a path that may be a temporary one."""
     return error.cause.replace(str(path), path.name)
-
-
-def find_text(path: Path, pattern: bytes) -> str | None:
-    """The first match in a file of any size. Begin the pattern with a literal, for speed."""
-    return next(_matches(path, pattern), None)
-
-
-def find_all_text(path: Path, pattern: bytes) -> set[str]:
-    return set(_matches(path, pattern))
-
-
-def _matches(path: Path, pattern: bytes) -> Iterator[str]:
-    with path.open("rb") as stream:
-        window = b""
-        while chunk := stream.read(_CHUNK):
-            window = window[-_LONGEST_MATCH:] + chunk
-            for match in re.finditer(pattern, window):
-                yield os.fsdecode(match[0].strip(b"\0"))

@@ -15,10 +15,11 @@ from rocforge.elf.offload import Bundle, Entry, in_stored_order, read_bundle, st
 from rocforge.elf.pointers import pointers, record_places
 from rocforge.elf.span import Span, open_span
 from rocforge.errors import InputError
-from rocforge.verify.audit.contents import find_text, reason
+from rocforge.verify.audit.contents import reason
 from rocforge.verify.audit.evidence import Evidence, Fault, error
 from rocforge.verify.audit.formats import code_objects
 from rocforge.verify.audit.formats.code_objects import CodeObject, read_code_object
+from rocforge.verify.audit.formats.strings import find_text
 from rocforge.verify.audit.runtimes import Runtime, find_runtimes
 
 # The first HIP that can read compressed bundles or version 6 code objects.

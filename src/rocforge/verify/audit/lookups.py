@@ -1,11 +1,11 @@
 """Where ROCm's libraries look, from their own folder, for the data that they load at run time."""
 
 import re
-from functools import lru_cache
 from pathlib import Path
 
 from rocforge.verify.audit.audit_target import AuditTarget
-from rocforge.verify.audit.contents import Binary, find_all_text
+from rocforge.verify.audit.contents import Binary
+from rocforge.verify.audit.formats.strings import find_all_text
 
 # In order: a library takes the first that exists, even if that one is empty.
 _PLACES = {
@@ -28,14 +28,13 @@ def data_folder(library: Binary, audited: AuditTarget) -> Path | None:
     return next((folder for folder in folders if folder and folder.is_dir()), None)
 
 
-@lru_cache(maxsize=16)
 def data_places(library: Binary) -> tuple[str, ...]:
     """The folders that a library tries, from its own. The last is the usual one."""
     places = _PLACES.get(library.family, ())
     if library.family != "rocblas":
         return places
     # rocBLAS's releases differ, and its soname does not tell them apart. Its strings do.
-    found = find_all_text(library.path, _ROCBLAS_PLACE)
+    found = set(find_all_text(library.path, _ROCBLAS_PLACE))
     if "/../../Tensile/library" in found and not any("rocblas/" in text for text in found):
         return places[:2]  # Before ROCm 5.2.
     if "/rocblas/library" in found and "/../rocblas/library" not in found:

@@ -6,8 +6,9 @@ from struct import Struct
 
 from rocforge.elf.span import open_span
 from rocforge.verify.audit.audit_target import AuditTarget, Kind
-from rocforge.verify.audit.contents import Binary, family_of, find_text
+from rocforge.verify.audit.contents import Binary, family_of
 from rocforge.verify.audit.evidence import Evidence, Fault, error, warning
+from rocforge.verify.audit.formats.strings import find_text
 from rocforge.verify.audit.lookups import data_folder, data_places, files_in
 
 _SQLITE = Struct(">16sHB9xI")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rocforge.elf.glibc import dotted
 from rocforge.verify.audit import Audit
-from rocforge.verify.audit.contents import find_text
+from rocforge.verify.audit.formats.strings import find_text
 from rocforge.verify.doctor import overrides
 from rocforge.verify.doctor.machine import Machine
 from rocforge.verify.report import Finding
