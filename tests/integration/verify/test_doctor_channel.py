@@ -79,7 +79,7 @@ def test_a_folder_is_given_in_full_and_quoted(doctor, channel, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("other", "expected"), [(90010, ["pytorch-rocm", f"rocm-gfx=1={WIDE}"]), (90006, None)]
+    ("other", "expected"), [(90010, ["pytorch-rocm", f"rocm-gfx=*={WIDE}"]), (90006, None)]
 )
 def test_one_command_serves_different_gpus_only_if_a_set_holds_both(doctor, other, expected):
     assert specs(doctor(110000, other)[1]["install_for_all"]) == expected

@@ -11,7 +11,7 @@ import pytest
 from rocforge.system.archives import unpack
 from support.elf import make_library
 from support.packages import make_package
-from support.stacks import run_audit, summary, targets, write
+from support.stacks import run_audit, summary, targets, tensile_files, write
 
 NAME = "lib/libmagma.so.2"
 DAMAGE = {
@@ -133,3 +133,15 @@ def test_finding_nothing_is_a_failure(tmp_path, cli):
     assert cli("audit", tmp_path / "lib")[0] == 0
     code, out, _ = cli("audit", tmp_path / "lib", "--arch", "gfx942")
     assert (code, "Nothing here has GPU code for gfx942" in out) == (1, True)
+
+
+def test_a_changed_value_in_a_tensile_index_is_found_unasked(tmp_path):
+    index = "lib/rocblas/library/TensileLibrary_lazy_gfx90a.dat"
+    files = {
+        f"lib/rocblas/library/{name}": data for name, data in tensile_files(["gfx90a"]).items()
+    }
+    package = make_package(tmp_path, "rocblas", files=files | {index: b"\x81\xa1a\x01"})
+    unpack(package, tmp_path / "tree")
+    assert run_audit(tmp_path / "tree").passed
+    write(tmp_path / "tree" / index, b"\x81\xa1a\x02")
+    assert summary(run_audit(tmp_path / "tree")) == [("error", "files", index)]

@@ -2,12 +2,14 @@
 
 import sqlite3
 import struct
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import msgspec
 import pytest
 
+from rocforge.elf.span import DamagedError, Span
 from rocforge.verify.audit import effort
+from rocforge.verify.audit.formats.kernels import require_kernels
 from support.bundles import HOST_ID, bundle_of, compressed, device_id, plain_bundle
 from support.code_objects import code_object
 from support.elf import make_library, overwrite, section_header
@@ -19,6 +21,9 @@ BAD = {
     "header zeroed": bytes(64) + GOOD[64:],
     "end zeroed": GOOD[:-1000] + bytes(1000),
     "note zeroed": GOOD[:176] + bytes(24) + GOOD[200:],
+    "metadata garbled": GOOD[:196] + b"\xc1" + GOOD[197:],
+    "too large to load": GOOD[:104] + struct.pack("<Q", 1 << 50) + GOOD[112:],
+    "section astray": GOOD[:-112] + struct.pack("<Q", 4096) + GOOD[-104:],
     "cut short": GOOD[:-100],
     "for another GPU": code_object("gfx90a"),
     "for an unknown GPU": code_object("gfx1399"),
@@ -49,6 +54,31 @@ def test_a_bad_code_object_fails_wherever_it_lies(tmp_path, damage):
         ("gpu-code", "rocblas/library/TensileLibrary_gfx1100.co"),
     }
     assert not result.passed
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_sound"),
+    [
+        ({}, True),
+        ({".name": "any", ".symbol": "axpy.kd"}, True),
+        ({".name": "_Z4axpz"}, False),
+        ({".name": "_Z4axpz", ".symbol": "_Z4axpz.kd"}, False),
+        ({".args": [{".offset": 0, ".siz?": 8, ".value_kind": "by_value"}]}, False),
+    ],
+)
+def test_each_kernel_must_be_described_and_have_its_symbol(changes, is_sound):
+    kernel = {".name": "_Z4axpy", ".symbol": "_Z4axpy.kd", ".kernarg_segment_size": 8}
+    metadata = msgspec.msgpack.encode({"amdhsa.kernels": [kernel | changes]})
+    note = struct.pack("<III8s", 7, len(metadata), 32, b"AMDGPU") + metadata
+    with nullcontext() if is_sound else pytest.raises(DamagedError):
+        require_kernels(note, b"\0_Z4axpy\0_Z4axpy.kd\0", Span("a.co", -1, 0, 0))
+
+
+def test_metadata_that_is_not_read_is_said_to_be_unchecked(tmp_path, monkeypatch):
+    monkeypatch.setattr(effort, "QUICK_METADATA", 0)
+    library = make_library(tmp_path / "liba.so", bundles=[holding(BAD["metadata garbled"])])
+    assert "the kernels' metadata in 1 code objects" in run_audit(library).skipped[0]
+    assert not run_audit(library, thorough=True).passed
 
 
 def test_mislabelled_code_says_what_it_was_compiled_for(tmp_path):

@@ -2,9 +2,10 @@
 
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path, PurePath
@@ -39,6 +40,7 @@ class AuditTarget:
     start: Path
     """The file or folder that was asked about: the root, or something in it."""
     declared: Declared = field(default_factory=Declared)
+    _real_folders: dict[Path, Path | None] = field(default_factory=dict, repr=False)
 
     @property
     def is_conda(self) -> bool:
@@ -66,6 +68,16 @@ class AuditTarget:
 
     def resolve(self, path: Path) -> Path | None:
         """Follow links to something that exists inside the root."""
+        if (parent := path.parent) not in self._real_folders:
+            self._real_folders[parent] = self._follow(parent)
+        # A kernel folder has thousands of files, and few of them are links.
+        if (folder := self._real_folders[parent]) and path.name != "..":
+            with suppress(OSError, ValueError):
+                if not stat.S_ISLNK((real := folder / path.name).lstat().st_mode):
+                    return real
+        return self._follow(path)
+
+    def _follow(self, path: Path) -> Path | None:
         try:
             if self.kind is Kind.SYSTEM:
                 real = resolve_in(self.root, path.relative_to(self.root))

@@ -56,7 +56,9 @@ def _difference(
     if None in hashes:
         evidence.effort.skip(Skip.UNLISTED_HASHES)
         return None
-    if not evidence.effort.thorough:
+    # Nothing else can tell that a value in a Tensile index has changed, and they are small.
+    is_tensile_data = path.name.startswith("TensileLibrary") and path.suffix == ".dat"
+    if not evidence.effort.thorough and not is_tensile_data:
         evidence.effort.skip(Skip.HASHES)
     elif not os.access(real, os.R_OK) or sha256_of(real) not in hashes:
         return "hash", "Its SHA-256 is not the one that its package lists."

@@ -104,7 +104,7 @@ class _Reader:
                 return
             label = target_of(f"{path.parent.name}/{path.name}" if _is_split(path) else path.name)
             if not starts_bundle(file):
-                self._accept(read_code_object(file), label, file)
+                self._accept(read_code_object(file, self._effort.may_read_metadata), label, file)
                 return
             bundle = read_bundle(file)
             self._read_bundle(file, bundle, "Its bundle")
@@ -137,7 +137,7 @@ class _Reader:
         for entry in entries:
             name = f"The {entry.target} code of {bundle.name.lower()}"
             span = Span(name, bundle.descriptor, bundle.start + entry.offset, entry.size)
-            self._accept(read_code_object(span), entry.target, span)
+            self._accept(read_code_object(span, self._effort.may_read_metadata), entry.target, span)
 
     def _accept(self, code: CodeObject, label: GpuTarget | None, source: Span) -> None:
         if code.version > code_objects.NEWEST_VERSION:

@@ -64,7 +64,7 @@ class Channel:
     def command_for_all(self, choices: Sequence[Choice]) -> str | None:
         package = choices[0].package
         for label in self._sets_that_hold([choice.target for choice in choices]):
-            if self._solve(package, spec := f"{_GPU_MUTEX}=1={label}"):
+            if self._solve(package, spec := f"{_GPU_MUTEX}=*={label}"):
                 return install_command(self.address, package, spec)
         return None
 

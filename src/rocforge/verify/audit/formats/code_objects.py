@@ -1,20 +1,23 @@
 """AMDGPU code objects: the ELF files that hold GPU code, in bundles or by themselves."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from struct import Struct
 
 from rocforge.catalog.targets import GpuTarget
 from rocforge.elf import headers as h
 from rocforge.elf.headers import Header
-from rocforge.elf.image import Image
 from rocforge.elf.span import Span
+from rocforge.verify.audit.formats.kernels import require_kernels
 
 HEADER_SIZE = h.LITTLE_64.header.size
 NEWEST_VERSION = 6
 
 _AMDGPU, _HSA_ABI = 224, 64
-_SHT_STRTAB = 3
-_NOTE = Struct("<III3s")
+_SHT_STRTAB, _SHF_ALLOC = 3, 2
+_FIRST_NOTES = 256
+_ADDRESS_SPACE = 1 << 38
+_SEGMENT, _SECTION = Struct("<I4xQQ8xQQ8x"), Struct("<IIQQQQI20x")
 # LLVM's numbers for the processors, which are the low byte of the ELF header's flags.
 _PROCESSORS = {
     0x28: "gfx801", 0x29: "gfx802", 0x2A: "gfx803", 0x2B: "gfx810", 0x2C: "gfx900",
@@ -67,32 +70,72 @@ def parse_header(data: bytes, source: Span) -> CodeObject:
     return CodeObject(version, target)
 
 
-def read_code_object(span: Span) -> CodeObject:
-    """Read the header, and raise DamagedError unless all that it points at is there."""
-    code = parse_header(span.peek(0, HEADER_SIZE), span)
-    image = Image(span)
-    if not image.loads:
-        raise span.damaged("it has no loadable segment")
-    extents = [(segment.offset, segment.file_size) for segment in image.segments]
-    extents += [(section.offset, section.size) for section in image.sections if section.is_stored]
-    if any(size and offset + size > span.size for offset, size in extents):
-        raise span.damaged("it is cut short")
-    if any(load.file_size > load.memory_size for load in image.loads):
-        raise span.damaged("a segment is larger in the file than in memory")
-    # The runtime finds kernels through the sections, whose table lies at the very end.
-    names = image.sections[image.header.names_index :][:1]
-    if not names or names[0].type != _SHT_STRTAB:
-        raise span.damaged("its section headers are missing")
-    if not any(_has_amd_note(span, segment) for segment in image.segments):
+def read_code_object(span: Span, may_read: Callable[[int], bool]) -> CodeObject:
+    """Read the header, and raise DamagedError unless all that it points at is there.
+
+    The kernels' metadata is read too, if `may_read` allows that many bytes. A stack has tens of
+    thousands of code objects, so their tables are read as plain tuples and not through `Image`.
+    """
+    data = span.peek(0, HEADER_SIZE)
+    code, header = parse_header(data, span), Header(*h.LITTLE_64.header.unpack(data))
+    if (header.segment_size, header.section_size) != (_SEGMENT.size, _SECTION.size):
+        raise span.damaged("its ELF header is malformed")
+    segments = _table(span, _SEGMENT, header.segments_offset, header.segment_count)
+    sections = _table(span, _SECTION, header.sections_offset, header.section_count)
+    _require_sections(span, sections, header.names_index, _load_shifts(span, segments))
+    notes = [(offset, size) for kind, offset, _, size, _ in segments if kind == h.PT_NOTE]
+    if not any(b"AMD" in span.peek(offset, min(size, _FIRST_NOTES)) for offset, size in notes):
         raise span.damaged("it has no note that describes its kernels")
+    if code.version > 2 and may_read(sum(size for _, size in notes)):
+        parts = (span.part(*extent, "its notes").read("its notes") for extent in notes)
+        require_kernels(b"".join(parts), _symbol_names(span, sections), span)
     return code
 
 
-def _has_amd_note(span: Span, segment: h.Segment) -> bool:
-    position, end = segment.offset, segment.offset + segment.file_size
-    while segment.type == h.PT_NOTE and position + _NOTE.size <= end:
-        name_size, size, _, owner = span.unpack(_NOTE, position, "a note")
-        position += 12 + (name_size + 3 & ~3) + (size + 3 & ~3)
-        if owner == b"AMD" or not name_size:
-            return bool(name_size) and position <= end + 3
-    return False
+def _table(span: Span, record: Struct, offset: int, count: int) -> list[tuple[int, ...]]:
+    if offset + count * record.size > span.size:
+        raise span.damaged("it is cut short")
+    return list(record.iter_unpack(span.peek(offset, count * record.size)))
+
+
+def _load_shifts(span: Span, segments: Sequence[tuple[int, ...]]) -> set[int]:
+    """Check the segments, and return how far each loaded one's address is from its offset."""
+    shifts, end = set(), 0
+    for kind, offset, address, file_size, memory_size in segments:
+        if file_size and offset + file_size > span.size:
+            raise span.damaged("it is cut short")
+        if kind != h.PT_LOAD:
+            continue
+        if file_size > memory_size:
+            raise span.damaged("a segment is larger in the file than in memory")
+        if address < end or (end := address + memory_size) > _ADDRESS_SPACE:
+            raise span.damaged("its segments overlap, or do not fit in a GPU's memory")
+        shifts.add(address - offset)
+    if not shifts:
+        raise span.damaged("it has no loadable segment")
+    return shifts
+
+
+def _require_sections(
+    span: Span, sections: Sequence[tuple[int, ...]], names: int, shifts: set[int]
+) -> None:
+    """The runtime finds kernels through the sections, whose table lies at the very end."""
+    if names >= len(sections) or sections[names][1] != _SHT_STRTAB:
+        raise span.damaged("its section headers are missing")
+    *_, names_size, _ = sections[names]
+    for name, kind, flags, address, offset, size, link in sections:
+        if link >= len(sections) or name >= names_size:
+            raise span.damaged("a section header is malformed")
+        if size and kind != h.SHT_NOBITS:
+            if offset + size > span.size:
+                raise span.damaged("it is cut short")
+            if flags & _SHF_ALLOC and address - offset not in shifts:
+                raise span.damaged("its sections and its segments disagree")
+
+
+def _symbol_names(span: Span, sections: Sequence[tuple[int, ...]]) -> bytes:
+    for _, kind, *_, link in sections:
+        if kind == h.SHT_DYNSYM:
+            *_, offset, size, _ = sections[link]
+            return span.part(offset, size, "a string table").read("a string table")
+    return b""
