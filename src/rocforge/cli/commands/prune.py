@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rocforge.catalog.cards import parse_arch
+from rocforge.catalog.loading import load_catalog
 from rocforge.cli.output import JsonFlag, print_json
 from rocforge.drafts import draft_in
 from rocforge.errors import InputError
@@ -33,7 +34,7 @@ def command(
     """Keep only these GPUs' code, and verify that nothing else changed."""
     from rocforge.elf.prune import prune_folder, prune_library
 
-    gpus = parse_arch(",".join(arch), known=None)
+    gpus = parse_arch(",".join(arch), load_catalog().cards, known=None)
     if file.is_dir():
         destination = user_path(output)
         require_folder(destination, "Name a new or empty folder.")
