@@ -2,6 +2,7 @@
  * on the host and computes with OpenBLAS, so it tests the checks' own arithmetic and nothing of
  * ROCm's. Matrices are square and tightly packed, as the checks' are. */
 #include <complex.h>
+#include <hip/hip_runtime_api.h>
 #include <rocblas/rocblas.h>
 #include <stdlib.h>
 #include <string.h>

@@ -10,6 +10,7 @@ from rocforge.catalog.model import Supplier
 from rocforge.catalog.targets import GpuTarget
 from rocforge.pipeline.package_info import PackageInfo
 from rocforge.progress import Progress
+from rocforge.verify.audit import audit
 from rocforge.verify.report import read_report
 from rocforge.verify.smoke import dry_run, gpu_code, math_libraries
 from rocforge.verify.smoke.environment import create_test_environment
@@ -24,7 +25,8 @@ GEMM = "rocBLAS GEMM in each precision"
 LOADS = {"every bundle loads", "every Tensile code file loads"}
 WORK = {GEMM, "hipBLAS GEMV", "rocSOLVER LU", "rocSPARSE product", "MAGMA GEMM", "MAGMA batched LU"}
 OPENBLAS_FOR_ROCM = Path(*support.__path__, "openblas_for_rocm.c")
-FLOAT_KERNELS = "*_SS_Contraction_l_Ailk_Bljk_*.hsaco"
+FLOAT_KERNELS = "*_SS_Contraction_l_Ailk_Bljk_*.co"
+UNUSED_KERNELS = "*_SS_Contraction_l_Ailk_Bljk_*_fallback_*.hsaco"
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +75,8 @@ def gemm(environment, target=GFX1100):
 def test_a_build_loads_all_the_code_and_launches_each_library_s_kernels(user):
     outcomes = read_report(user.package("magma")).outcomes
     dry = {o.check: o.status for o in outcomes if o.ran_on == "dry-run"}
-    assert dry == dict.fromkeys(LOADS | WORK, "passed")
+    assert dry.keys() >= LOADS | WORK
+    assert set(dry.values()) == {"passed"}
 
 
 def test_packages_for_another_gpu_are_caught(environment):
@@ -86,8 +89,15 @@ def test_a_missing_tensile_index_or_code_file_is_caught(environment, take_away, 
     assert gemm(environment).status == "failed"
 
 
-def test_a_zeroed_code_file_is_named(environment, take_away):
-    file = take_away(FLOAT_KERNELS)
+def test_a_missing_file_that_no_check_uses_is_caught_by_the_audit(environment, take_away):
+    file = take_away(UNUSED_KERNELS)
+    result = audit([environment.prefix], [GFX1100], thorough=False)
+    errors = [f"{f.file} {f.message}" for f in result.findings if f.severity == "error"]
+    assert any(file.name in error for error in errors)
+
+
+def test_a_zeroed_code_file_is_named_even_if_no_check_uses_it(environment, take_away):
+    file = take_away(UNUSED_KERNELS)
     file.write_bytes(bytes(100_000))
     code = rocblas_code(environment)
     loads = on_gpus(environment, [GFX1100], "rocBLAS", lambda device: gpu_code.loads(code, device))
