@@ -1,7 +1,14 @@
 """Whole builds from AMD's repository, which is a stand-in on loopback."""
 
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+from rocforge.resources import DATA
 from rocforge.verify.report import read_report
 from support.apt_repository import amd_mirror
 from support.builds import User, contents, provenance_of
@@ -21,8 +28,7 @@ def slow(*values):
         ("5.4.2", "gfx90a"),
         slow("6.2.4", "gfx90a"),
         slow("6.4.3", "gfx90a"),
-        # hipBLASLt lacks this GPU, and MAGMA's Makefile does not know it.
-        ("7.2.0", "gfx1102"),
+        ("7.2.0", "gfx1030"),  # hipBLASLt lacks this GPU.
     ],
 )
 def test_a_magma_checkout_builds_but_is_not_published(settings, tmp_path, version, arch):
@@ -40,3 +46,14 @@ def test_a_magma_checkout_builds_but_is_not_published(settings, tmp_path, versio
     error = user.run("publish", user.output, "--to", channel, expect=5).stderr
     assert "was built from a stand-in for AMD's ROCm" in error
     assert not list(channel.rglob("*.conda"))
+
+
+def test_a_checkout_is_generated_for_gpus_that_its_makefile_does_not_know(tmp_path):
+    """The stand-in's compiler does not know them either, so only this step of the script is run."""
+    source = standin_magma(tmp_path, generated=False)
+    script = (DATA / "magma/build.sh").read_text()
+    (step,) = re.findall(r"^if \[\[ ! -f CMake.src.hip .*?^fi$", script, re.MULTILINE | re.DOTALL)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
+    variables = {"PATH": path, "GPU_TARGETS": "gfx950,gfx1100,gfx1201"}
+    subprocess.run(["bash", "-ec", step], cwd=source, env=variables, check=True)
+    assert "dgemm.hip.cpp" in (source / "CMake.src.hip").read_text()
