@@ -40,6 +40,9 @@ use_ccache() {
   export CCACHE_BASEDIR=$SRC_DIR
   # Preprocessing HIP costs as much as compiling it with precompiled headers.
   export CCACHE_DEPEND=1
+  # Making another build root links these headers again. ccache would take their new ctime for an
+  # edit, and throw away the objects that were being compiled at that moment.
+  export CCACHE_SLOPPINESS=include_file_ctime
   export CCACHE_STATSLOG=$SRC_DIR/ccache-stats.log
   export CCACHE_PREFIX="$BASH $RECIPE_DIR/retry.sh"
 }

@@ -12,7 +12,7 @@ for folder in "$ROCM_PATH"/amdgcn/bitcode "$resources"/{,lib/}amdgcn/bitcode; do
 done
 
 use_ccache
-export CCACHE_SLOPPINESS=locale
+export CCACHE_SLOPPINESS+=,locale
 if [[ -n ${PRECOMPILE:-} ]]; then
   CCACHE_PREFIX="$PYTHON -IS $RECIPE_DIR/precompile.py $CCACHE_PREFIX"
 fi
