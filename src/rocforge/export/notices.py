@@ -28,6 +28,7 @@ def write_notices(
     """Describe an export, laid out in `top`, that has files of these `packages` in `prefix`."""
     folder, components = top / LICENCES, []
     records = [record for record in installed_records(prefix) if record["name"] in packages]
+    # libtorch comes first, so that its licence starts the expression.
     for record in sorted(records, key=lambda record: record["name"] != "libtorch"):
         if ((own := prefix / LICENCES / record["name"]) / bom.BOM).is_file():
             shutil.copytree(own, folder / own.name, dirs_exist_ok=True)
@@ -41,7 +42,12 @@ def write_notices(
 
 def add_to_dist_info(top: Path, info: Path) -> None:
     """Repeat an export's notices where the tools for wheels look for them."""
-    shutil.copytree(top / LICENCES, info / "licenses", ignore=_boms, dirs_exist_ok=True)
+    shutil.copytree(
+        top / LICENCES,
+        info / "licenses",
+        ignore=shutil.ignore_patterns(bom.BOM),
+        dirs_exist_ok=True,
+    )
     (info / "sboms").mkdir(exist_ok=True)
     shutil.copyfile(top / LICENCES / bom.BOM, info / "sboms" / bom.BOM)
     texts = sorted(
@@ -56,10 +62,6 @@ def add_to_dist_info(top: Path, info: Path) -> None:
         r"^Metadata-Version: (1\.\d|2\.[0-3])$", "Metadata-Version: 2.4", head, flags=re.M
     )
     (info / "METADATA").write_text("".join([head, *fields, "\n", description]), "utf-8")
-
-
-def _boms(_: str, names: list[str]) -> list[str]:
-    return [name for name in names if name == bom.BOM]
 
 
 def _whole_package(record: Mapping[str, Any], prefix: Path) -> bom.Part:

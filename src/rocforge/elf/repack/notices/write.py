@@ -5,13 +5,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from rocforge.elf.repack.notices import spec as names
-from rocforge.elf.repack.notices.bom import (
-    BOM,
-    operating_system,
-    read_components,
-    write_bom,
-)
+from rocforge.elf.repack.notices.bom import BOM, operating_system, read_components, write_bom
 from rocforge.elf.repack.notices.owners import Distribution
 from rocforge.elf.repack.notices.parts import (
     Taken,
@@ -21,7 +15,7 @@ from rocforge.elf.repack.notices.parts import (
     source_parts,
     supplied_parts,
 )
-from rocforge.elf.repack.notices.spec import NoticeSpec
+from rocforge.elf.repack.notices.spec import FILE, OWN_LICENCE_FILE, NoticeSpec
 from rocforge.elf.repack.notices.texts import common_texts, copy_texts
 from rocforge.elf.repack.selection import Tree
 
@@ -35,7 +29,7 @@ def write_notices(taken: Iterable[Taken] = ()) -> None:
     recipe, source, prefix = (Path(os.environ[n]) for n in ("RECIPE_DIR", "SRC_DIR", "PREFIX"))
     tree = Tree(Path(os.environ.get("ROCM_PATH", "/opt/rocm")))
     root_list = Path(os.environ["ROOT_PACKAGES"]) if "ROOT_PACKAGES" in os.environ else None
-    spec = NoticeSpec.from_json((recipe / names.FILE).read_text())
+    spec = NoticeSpec.from_json((recipe / FILE).read_text())
     taken = [*taken, *included(spec.compiled_in.get("system", ()), tree)]
     from_host = [each for each in taken if each.path.is_relative_to(prefix.resolve())]
     parts = [
@@ -43,7 +37,7 @@ def write_notices(taken: Iterable[Taken] = ()) -> None:
         *supplied_parts([each for each in taken if each not in from_host], spec, tree, root_list),
         *host_parts(from_host, spec, prefix),
     ]
-    if (text := recipe / names.OWN_LICENCE_FILE).is_file():
+    if (text := recipe / OWN_LICENCE_FILE).is_file():
         parts.append(own_part(text))
 
     folder = prefix / "share/licenses" / spec.package
