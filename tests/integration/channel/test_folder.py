@@ -100,6 +100,13 @@ def test_a_published_channel_is_not_indexed_again(tmp_path, package, ok, inside)
     assert list(add_to_folder(root / "work", [package("b")])) == ["b-1.0-0.conda"]
 
 
+def test_a_build_into_a_published_channel_is_refused_at_once(folder, package, ok, refused):
+    ok("publish", package("a"), "--to", folder)
+    before = folder.files()
+    assert "is a published channel" in refused("build", "magma", "--rocm=5.4", "-o", folder, code=2)
+    assert folder.files() == before
+
+
 def test_writers_at_once_lose_nothing(tmp_path):
     packages = [make_package(tmp_path, f"p{n}") for n in range(8)]
     with ThreadPoolExecutor(4) as pool:

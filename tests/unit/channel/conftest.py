@@ -1,1 +1,0 @@
-from support.channels import *  # noqa: F403
