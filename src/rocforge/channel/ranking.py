@@ -10,7 +10,7 @@ from dataclasses import replace
 from rocforge.channel.admission import refusal
 from rocforge.channel.index import NIGHTLY, Index
 from rocforge.channel.records import Record
-from rocforge.channel.series import Variant, has_hash
+from rocforge.channel.series import Variant, has_hash, nightly_date
 from rocforge.progress import Progress
 
 _Builds = dict[tuple[Variant, str], tuple[int, str]]
@@ -20,8 +20,8 @@ _Builds = dict[tuple[Variant, str], tuple[int, str]]
 def require_outranking(index: Index, new: Mapping[str, Record], progress: Progress) -> None:
     """Refuse a rebuild that would not reach its predecessor's users, or a misranked quick build.
 
-    Under nightly a tie is allowed, since two builds of a branch on one day have one version and
-    one number. A new environment then gets the later build.
+    Nightly versions may tie under the nightly label, since two builds of a branch on one day have
+    one version and one number. A new environment then gets the later build.
     """
     # Withdrawn builds count too, because people still have them installed.
     earlier, on_offer = _best(index.stored), _best({**index.records, **new})
@@ -31,7 +31,7 @@ def require_outranking(index: Index, new: Mapping[str, Record], progress: Progre
         # A release build replaces quick builds as well as release builds.
         keys = {(variant, version), (replace(variant, quick=True), version)}
         old_number, old = max((earlier[key] for key in keys & earlier.keys()), default=(-1, ""))
-        if number == old_number and index.section.label == NIGHTLY:
+        if number == old_number and index.section.label == NIGHTLY and nightly_date(new[name]):
             progress.note(f"    {name} ties with {old}, so `update --all` may not take it")
         elif number <= old_number:
             outranked.append(f"{name} would not outrank {old}.")
@@ -41,8 +41,9 @@ def require_outranking(index: Index, new: Mapping[str, Record], progress: Progre
     if outranked:
         raise refusal(
             outranked,
-            "People who have the published build would never get the new one. Build it with a "
-            "higher --build-number than that had, or leave it out if it is the older of the two.",
+            "People who have the published build would never get the new one. Raise `revision` "
+            "in the catalog or your rules file and build again (for a product alone, a higher "
+            "--build-number will do), or leave it out if it is the older of the two.",
         )
     if displacing:
         raise refusal(displacing, "Publish a new release build first, or in the same command.")

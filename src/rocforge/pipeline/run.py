@@ -1,6 +1,5 @@
 """The whole way from a graph to tested packages in a channel."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -9,9 +8,8 @@ from pathlib import Path
 
 from rocforge.builders.base import Builder, BuildSite
 from rocforge.builders.conda_build import CONDA_BUILD
-from rocforge.channel.folder import add_to_folder
+from rocforge.channel.folder import add_to_folder, require_working_folder
 from rocforge.channel.records import SUBDIR
-from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.errors import InputError, MachineError
 from rocforge.pipeline import glibc_floor
 from rocforge.pipeline.packaging import build_packages
@@ -47,6 +45,7 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
     """Return the packages, which are in `job.output`. Whatever is already done is not redone."""
     require_usable_folders(settings)
     require_folder(job.output)
+    require_working_folder(job.output)
     started = time.time()
     with housekeeping.in_use(settings):
         rocm = _provide(job, settings, progress)
@@ -99,8 +98,7 @@ def _are_verified(packages: Sequence[Path], output: Path) -> bool:
     if not all(package.is_file() for package in packages):
         return False
     try:
-        add_to_folder(output, [])
-        records = records_in(json.loads((output / SUBDIR / REPODATA).read_bytes()))
+        records = add_to_folder(output, [])
         reports = [read_report(package) for package in packages]
     except InputError:
         return False  # something was damaged, and building again replaces it
