@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocforge.progress import Progress
@@ -48,6 +48,7 @@ class Client:
     gpu: str = ""
     """As `__amdgpu_arch` spells it. conda learns of it through the plugin; micromamba cannot."""
     asked: tuple = ()
+    variables: dict = field(default_factory=dict)
 
     def run(self, verb, *words):
         """Whether the solver agreed. Any other failure is an error."""
@@ -105,6 +106,7 @@ class Client:
             "CONDA_OVERRIDE_AMDGPU": "0" if self.gpu else "",
             "CONDA_OVERRIDE_AMDGPU_ARCH": self.gpu,
             "PYTHONPATH": self._plugin() if self.gpu and self.name == "conda" else "",
+            **self.variables,
         }
 
     def _plugin(self):

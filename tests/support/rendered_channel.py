@@ -1,8 +1,5 @@
 """Stand-in channels: ours has the metadata of really rendered recipes, and no binaries."""
 
-import os
-import subprocess
-
 import yaml
 
 from rocforge.channel.folder import add_to_folder
@@ -24,7 +21,7 @@ def channel_of_recipes(folder, recipes):
                 depends=requirements.get("run", ()),
                 constrains=requirements.get("run_constrained") or [],
                 rocm="6.4",
-                files=_run_script(meta["build"].get("script"), recipe, folder / recipe.stem),
+                files=_link_scripts(recipe),
             )
         )
     add_to_folder(folder, packages)
@@ -61,11 +58,7 @@ def standin_conda_forge(folder, recipes):
     return folder
 
 
-def _run_script(script, recipe, folder):
-    """What a metapackage's one-line script installs."""
-    if not script:
-        return None
-    prefix = folder / "prefix"
-    environment = {"PATH": os.defpath, "PREFIX": prefix, "RECIPE_DIR": recipe.write(folder)}
-    subprocess.run(script, shell=True, env=environment, check=True)
-    return {str(p.relative_to(prefix)): p.read_bytes() for p in prefix.rglob("*") if p.is_file()}
+def _link_scripts(recipe):
+    """conda-build installs these two under names of its own."""
+    names = recipe.files.keys() & {"post-link.sh", "pre-unlink.sh"}
+    return {f"bin/.{recipe.name}-{name}": recipe.files[name] for name in sorted(names)} or None

@@ -11,7 +11,8 @@ from rocforge.resolve.request import TargetSet
 
 RELEASE_MUTEX = "rocforge-release"
 GPU_MUTEX = "rocm-gfx"
-_GPU_MUTEX_VERSION = "1"
+# Version 1 also ruled out every PyTorch but ours, even beside MAGMA alone.
+_GPU_MUTEX_VERSION = "2"
 _NUMBERS_PER_TARGET = 100
 
 
@@ -21,11 +22,6 @@ def release_mutex_spec(platform: Platform) -> str:
 
 def gpu_mutex_spec(targets: TargetSet) -> str:
     return f"{GPU_MUTEX} {_GPU_MUTEX_VERSION} {set_label(targets)}"
-
-
-def widest_first(targets: TargetSet) -> int:
-    """What to add to a build number so that the solver, if left to itself, takes the most GPUs."""
-    return _NUMBERS_PER_TARGET * further_gpus(targets)
 
 
 def mutex_recipes(platform: Platform) -> list[Recipe]:
@@ -44,9 +40,8 @@ def mutex_recipes(platform: Platform) -> list[Recipe]:
             _GPU_MUTEX_VERSION,
             label,
             summary="Keeps an environment to one set of AMD GPUs",
-            number=widest_first(targets),
-            # Otherwise a newer CPU build from another channel can take PyTorch's place.
-            constraints=["libtorch * rocm*", "pytorch * rocm*"],
+            # Left to itself, the solver then takes the most GPUs.
+            number=_NUMBERS_PER_TARGET * further_gpus(targets),
             targets=targets,
             folder=folder_name(GPU_MUTEX, targets if targets != platform.targets else None),
         )
@@ -62,10 +57,8 @@ def metapackage(
     summary: str,
     number: int = 0,
     run: Sequence[str] = (),
-    constraints: Sequence[str] = (),
     targets: TargetSet | None = None,
     folder: str | None = None,
-    script: str | None = None,
 ) -> Recipe:
     """Its file is the same wherever it is built, so its name must say all that it holds."""
     meta = render_template(
@@ -75,9 +68,7 @@ def metapackage(
         build=build,
         number=number,
         run=run,
-        constraints=constraints,
         summary=summary,
-        script=script,
     )
     files = {"meta.yaml": meta}
     return Recipe(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import Origin, Profile, Supplier
 from rocforge.channel.records import read_record
 from rocforge.channel.solver import Solver
@@ -51,7 +52,7 @@ def chosen_set(client):
     """The GPUs of the environment, all of which must be one set's."""
     installed = client.installed
     label = installed["rocm-gfx"]
-    assert installed["pytorch-rocm"] in ("rocm64_any", f"rocm64_{label}")
+    assert installed["pytorch-rocm"] in ("rocm64_any_10", f"rocm64_{label}_12")
     assert installed["pytorch"].startswith(f"rocm64_{label}_py")
     for name in ("libtorch", "magma-rocm6.4", "miopen-rocm6.4", "rocforge-rocblas"):
         assert installed[name].startswith(f"rocm64_{label}_h")
@@ -60,13 +61,13 @@ def chosen_set(client):
 
 def test_a_file_name_determines_the_package():
     usual = metapackages()
-    assert list(usual) == ["rocm64_any", "rocm64_gfx90a", "rocm64_gfx1100"]
+    assert list(usual) == ["rocm64_any_10", "rocm64_gfx90a_12", "rocm64_gfx1100_12"]
     assert usual == metapackages(
         supplier=Supplier.AMD, profile=Profile.QUICK, pythons=("3.11",), build_number=7
     )
     assert metapackages(arch="gfx90a").items() <= usual.items()
     assert metapackages(prune=False).keys() - usual.keys() == {
-        f"rocm64_{gpu}_in_{WIDEST}" for gpu in ("gfx90a", "gfx1100")
+        f"rocm64_{gpu}_in_{WIDEST}_11" for gpu in ("gfx90a", "gfx1100")
     }
 
 
@@ -98,10 +99,47 @@ def test_other_packages_get_our_pytorch_or_nothing(client):
 
 @pytest.mark.real
 @pytest.mark.parametrize("client", ["conda", "micromamba"], indirect=True)
-def test_removing_it_lifts_the_pins(client):
-    assert client.run("create", "pytorch-rocm")
+def test_removing_it_lifts_its_pins_and_keeps_the_users(client):
+    assert client.run("create", "numpy")
+    (pinned := client.folder / "env/conda-meta/pinned").write_text("numpy 2.*")
+    assert client.run("install", "pytorch-rocm")
     assert client.run("remove", "pytorch-rocm")
+    assert pinned.read_text() == "numpy 2.*\n"
     assert client.run("install", "torchvision")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("client", ["conda", "micromamba"], indirect=True)
+def test_its_pins_stay_out_of_other_environments(client):
+    assert client.run("create", "pytorch-rocm")
+    places = ("CONDA_PREFIX", "CONDA_ROOT", "MAMBA_ROOT_PREFIX")
+    inside = dict.fromkeys(places, str(client.folder / "env"))
+    other = replace(client, folder=client.folder / "other", variables=inside)
+    assert other.run("create", "pytorch * cpu*")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["micromamba", pytest.param("conda", marks=pytest.mark.slow)])
+def test_updating_takes_every_package_of_a_new_revision(
+    name, theirs, settings, tmp_path, monkeypatch
+):
+    old = rendered(what="magma", arch="gfx90a", profile=Profile.QUICK)
+    client = Client(name, tmp_path, settings, [channel_of_recipes(tmp_path / "ours", old), theirs])
+    assert client.run("create", "magma-rocm6.4", "rocm-gfx90a")
+    (tmp_path / "site.toml").write_text("revision = 1")
+    monkeypatch.setenv("ROCFORGE_RULES", str(tmp_path / "site.toml"))
+    new = rendered(what="magma", arch="gfx90a", catalog=load_catalog())
+    channel_of_recipes(tmp_path / "ours", new)
+    assert client.run("update", "--all")
+    revised = {recipe.name: recipe.build for recipe in new if recipe.node}
+    assert revised.items() <= client.installed.items()
+    assert not revised.items() & {(recipe.name, recipe.build) for recipe in old}
+
+
+@pytest.mark.real
+def test_magma_alone_shares_an_environment_with_a_cpu_pytorch(client):
+    assert client.run("create", "magma-rocm6.4", "rocm-gfx1100", "pytorch * cpu*")
+    assert client.installed["pytorch"] == "cpu_mkl"
 
 
 @pytest.mark.real
@@ -149,7 +187,7 @@ def test_builds_that_need_a_gpu_are_proven_and_publishable(
 
     reports = verify_choices(recipes, proven, ours, settings)
     assert reports.keys() == {recipe.file_name for recipe in recipes if recipe.required_gpu}
-    report = reports["pytorch-rocm-6.4-rocm64_gfx1100.conda"]
+    report = reports["pytorch-rocm-6.4-rocm64_gfx1100_12.conda"]
     assert report.sha256 == records[report.file]["sha256"]
     assert "rocm64_gfx1100_py313" in report.outcomes[0].detail
 

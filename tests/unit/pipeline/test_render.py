@@ -86,7 +86,7 @@ def test_a_narrow_set_compiles_what_the_widest_does():
 def test_without_pruning_there_is_one_set_that_every_selector_picks():
     recipes = rendered("6.4", arch="gfx90a gfx1100", origin=Origin.BINARY, prune=False)
     assert not any(b"KEEP_TARGETS" in recipe.files["meta.yaml"] for recipe in recipes.values())
-    assert meta(recipes["rocm-gfx1100"])["requirements"]["run"] == ["rocm-gfx 1 gfx90a_gfx1100"]
+    assert meta(recipes["rocm-gfx1100"])["requirements"]["run"] == ["rocm-gfx 2 gfx90a_gfx1100"]
 
 
 def test_only_what_is_compiled_quickly_says_quick():

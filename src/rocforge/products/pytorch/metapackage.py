@@ -11,8 +11,10 @@ from rocforge.resolve.request import TargetSet
 
 NAME = "pytorch-rocm"
 _ARCH = "__amdgpu_arch"
-# Clients read settings from this folder of the environment that they are changing.
-_PIN = 'install -D -m 644 "$RECIPE_DIR/pins.yaml" "$PREFIX/condarc.d/pytorch-rocm.yaml"'
+_REVISION = 1
+"""Raise this whenever the package's content changes, since a published file never does."""
+_NUMBERS_PER_REVISION = 10
+_SCRIPTS = ("recipes/pytorch-rocm/post-link.sh", "recipes/pytorch-rocm/pre-unlink.sh")
 
 
 def pytorch_rocm_recipes(platform: Platform) -> list[Recipe]:
@@ -33,7 +35,7 @@ def _for_gpu(platform: Platform, gpu: GpuTarget, targets: TargetSet) -> Recipe:
         f"for {gpu}",
         folder=f"{NAME}-{gpu}",
         # A set of its own is preferred to a wider one that was not pruned.
-        number=2 if is_alone else 1,
+        preference=2 if is_alone else 1,
         # The mutex does not need the GPU itself, or a login node could not choose another's set.
         needs=(f"{_ARCH} =={'.'.join(map(str, gpu.version))}", gpu_mutex_spec(targets)),
         targets=targets,
@@ -47,20 +49,20 @@ def _build(
     purpose: str,
     *,
     folder: str,
-    number: int = 0,
+    preference: int = 0,
     needs: tuple[str, ...] = (),
     targets: TargetSet | None = None,
 ) -> Recipe:
+    number = _NUMBERS_PER_REVISION * _REVISION + preference
     # Any version, Python, profile and supplier will do, so every build makes this very file.
     recipe = metapackage(
         NAME,
         platform.rocm.release,
-        f"{platform.rocm.tag}_{label}",
+        f"{platform.rocm.tag}_{label}_{number}",
         summary=f"PyTorch and the ROCm under it, {purpose}",
         number=number,
         run=[*needs, f"pytorch * {platform.rocm.tag}_*"],
         targets=targets,
         folder=folder,
-        script=_PIN,
     )
-    return replace(recipe, files={**recipe.files, **data_files("recipes/pytorch-rocm/pins.yaml")})
+    return replace(recipe, files={**recipe.files, **data_files(*_SCRIPTS)})

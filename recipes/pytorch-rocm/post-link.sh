@@ -1,0 +1,9 @@
+#!/bin/sh
+# Without these pins, micromamba would uninstall pytorch-rocm to make way for a package that wants
+# a CPU or CUDA build. This file is the only place for pins that no other environment reads.
+pinned=$PREFIX/conda-meta/pinned
+mkdir -p "$PREFIX/conda-meta"
+if [ -s "$pinned" ] && [ -n "$(tail -c 1 "$pinned")" ]; then
+  echo >>"$pinned"
+fi
+printf '%s * rocm*\n' libtorch pytorch >>"$pinned"
