@@ -9,7 +9,7 @@ from rocforge.catalog.targets import set_label
 from rocforge.export.bundle import Bundle
 from rocforge.export.notices import write_notices
 from rocforge.pipeline.package_info import PackageInfo
-from rocforge.recipe.mutexes import widest_first
+from rocforge.resolve.naming import wheel_number
 from rocforge.resolve.request import TargetSet
 from rocforge.system import cache
 
@@ -32,10 +32,10 @@ class Export:
 
     @property
     def build_tag(self) -> str:
-        """Like 100_gfx90a_gfx1100_h1a2b3c4d. pip takes the highest number, as conda does."""
+        """Like 100100_gfx90a_h1a2b3c4d. pip takes the highest number, as conda does."""
         packages = sorted(package.sha256 for package in self.bundle.packages.values())
-        asked = self.built.number - widest_first(tuple(self.built.subject.targets))
-        words = [str(asked + widest_first(self.targets)), set_label(self.targets)]
+        number = wheel_number(self.built.number, self.targets, self.built.profile)
+        words = [str(number), set_label(self.targets)]
         if self.built.cxx_abi is CxxAbi.PRE_CXX11:
             words.append("precxx11")
         if self.built.profile is Profile.QUICK:

@@ -89,6 +89,11 @@ class BuildString:
         return f"{self.variant}_h{self.hash}_{self.number}"
 
 
+def with_number(build: str, number: str) -> str:
+    """Replace the number at the end of a build string."""
+    return f"{build.rpartition('_')[0]}_{number}"
+
+
 def hash_of(inputs: Mapping[str, bytes]) -> str:
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in inputs.items()}
     return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()[:8]
@@ -103,6 +108,15 @@ def build_number(node: Node, targets: TargetSet | None, tool_revision: int) -> i
         + _FOR_EACH_REVISION * (node.revision + tool_revision)
         + node.build_number
     )
+
+
+def wheel_number(package_number: int, targets: TargetSet, profile: Profile) -> int:
+    """The number in the build tag of an export, which may have fewer GPUs than its package.
+
+    pip knows no tracked features, so a quick build's width must not lift it above a release build.
+    """
+    weight = _FOR_EACH_FURTHER_GPU if profile is Profile.RELEASE else 1
+    return package_number % _FOR_EACH_FURTHER_GPU + weight * further_gpus(targets)
 
 
 def further_gpus(targets: TargetSet) -> int:

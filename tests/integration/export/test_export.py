@@ -72,7 +72,7 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
     wheel = export("Wheel", "--arch", "GFX1100")
     abi = f"cp{PYTHON.replace('.', '')}"
     assert re.fullmatch(
-        rf"torch-2.6.0\+rocm6.4-0_gfx1100_h\w{{8}}-{abi}-{abi}-manylinux_2_28_x86_64.whl",
+        rf"torch-2.6.0\+rocm6.4-\d+_gfx1100_h\w{{8}}-{abi}-{abi}-manylinux_2_28_x86_64.whl",
         wheel.name,
     )
     assert details(wheel)["import"] == "2.6.0+rocm6.4 42"

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from rocforge.catalog.loading import builtin_catalog
 from rocforge.catalog.model import CxxAbi, Origin, Profile, Supplier
+from rocforge.catalog.targets import GpuTarget
 from rocforge.errors import InputError
 from rocforge.recipe import provenance
-from rocforge.resolve.naming import LONGEST_BUILD_STRING, BuildString
+from rocforge.resolve.naming import LONGEST_BUILD_STRING, BuildString, build_number, wheel_number
 from support.graphs import RELEASES, graph_of, recipes_for
 
 PRODUCTS = list(builtin_catalog().products)
@@ -116,3 +117,19 @@ def test_the_longest_build_strings_fit_and_parse(arch):
 @pytest.mark.parametrize("text", ["gfx90a", "debian", "rocm64_any", "cpu_mkl_h1a2b3c4d_0", ""])
 def test_other_build_strings_do_not_parse(text):
     assert BuildString.parse(text) is None
+
+
+def test_a_release_wheel_outranks_a_quick_one_however_wide():
+    def number(profile, built, kept):
+        package = build_number(graph_of("6.4", arch=built, profile=profile).root, targets(built), 0)
+        return wheel_number(package, targets(kept), profile)
+
+    def targets(arch):
+        return tuple(map(GpuTarget, arch.split()))
+
+    one, two = "gfx90a", "gfx90a gfx1100"
+    numbers = [
+        number(p, two, kept) for p in (Profile.QUICK, Profile.RELEASE) for kept in (one, two)
+    ]
+    assert numbers == sorted(set(numbers))
+    assert number(Profile.RELEASE, two, one) == number(Profile.RELEASE, one, one)
