@@ -86,12 +86,15 @@ def _request(
     """Only its signature is used."""
 
 
-def takes_graph(*, fetches: bool = True) -> Callable[[Command], Command]:
+def takes_graph(
+    *, fetches: bool = True, supplier: str | None = None
+) -> Callable[[Command], Command]:
     """Give a command the options above, and the graph for them as its first argument.
 
     Unless it `fetches`, a remote --source keeps the version that the catalog would have built.
+    `supplier` takes the place of the release's default one.
     """
-    return functools.partial(_with_options, several=False, fetches=fetches)
+    return functools.partial(_with_options, several=False, fetches=fetches, supplier=supplier)
 
 
 def takes_graphs(command: Command) -> Command:
@@ -99,7 +102,9 @@ def takes_graphs(command: Command) -> Command:
     return _with_options(command, several=True, fetches=True)
 
 
-def _with_options(command: Command, several: bool, fetches: bool) -> Command:
+def _with_options(
+    command: Command, several: bool, fetches: bool, supplier: str | None = None
+) -> Command:
     shared = inspect.signature(_request).parameters
     own = list(inspect.signature(command).parameters.values())[1:]
 
@@ -108,7 +113,7 @@ def _with_options(command: Command, several: bool, fetches: bool) -> Command:
         from rocforge.cli.request import graph_for, releases_in
 
         asked: dict[str, Any] = {name: arguments.pop(name) for name in shared}
-        asked["fetches"] = fetches
+        asked |= {"fetches": fetches, "supplier": asked["supplier"] or supplier}
         if several:
             releases = releases_in(asked.pop("rocm"))
             command([graph_for(rocm=release, **asked) for release in releases], **arguments)

@@ -86,10 +86,12 @@ def test_boa(user, source):
     assert read_report(package).smoke_passed
 
 
-def test_conda_smithy_lints_and_rerenders_a_feedstock(cli, settings, tmp_path):
+@pytest.mark.parametrize("owner", [None, pytest.param("lab", marks=pytest.mark.slow)])
+def test_conda_smithy_lints_and_rerenders_a_feedstock(cli, settings, tmp_path, owner):
     tools = tool_environment(["python=3.11", "conda-smithy", "git"], settings, Progress())
     feedstock = tmp_path / "magma-rocm5.4-feedstock"
     options = ["--channel", "https://packages.test/rocm", "--image", "site/rocm-conda:5.4"]
+    options += ["--upload-to", owner] if owner else []
     assert cli("feedstock", "magma", "--rocm", "5.4", "-o", feedstock, *options)[0] == 0
     run_tool(tools, "git", "init", cwd=feedstock)
 
@@ -110,3 +112,6 @@ def test_conda_smithy_lints_and_rerenders_a_feedstock(cli, settings, tmp_path):
     (variant,) = feedstock.glob(".ci_support/*.yaml")
     assert "site/rocm-conda:5.4" in variant.read_text()
     assert "https://packages.test/rocm,conda-forge" in variant.read_text()
+    assert ("lab main" in variant.read_text()) == bool(owner)
+    workflow = (feedstock / ".github/workflows/conda-build.yml").read_text()
+    assert f"UPLOAD_PACKAGES: {bool(owner)}" in workflow

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from rocforge.resolve.graph import Graph
 
 
-@takes_graph()
+# The feedstock compiles against the /opt/rocm of an image, which is AMD's ROCm.
+@takes_graph(supplier="amd")
 def command(
     graph: "Graph",
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Where to write.")],
@@ -24,11 +25,14 @@ def command(
     maintainer: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="On GitHub; may be repeated.")
     ] = None,
+    upload_to: Annotated[
+        str | None, typer.Option(metavar="OWNER[/label/NAME]", help="On Anaconda; else no uploads.")
+    ] = None,
 ) -> None:
     """Write a feedstock for conda-smithy."""
     from rocforge.pipeline.feedstock import write_feedstock
     from rocforge.sources.obtain import with_addressable_sources
 
     graph = with_addressable_sources(graph, Settings.from_environment(), Progress())
-    write_feedstock(graph.root, output, channel, image, maintainer or ())
+    write_feedstock(graph.root, output, channel, image, maintainer or (), upload_to)
     print(f"Wrote {output}. Next, run `conda smithy rerender` in it.")
