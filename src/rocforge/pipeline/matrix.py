@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from rocforge.catalog.model import CxxAbi
+from rocforge.channel.admission import SUMMARY
+from rocforge.channel.index import Cause
+from rocforge.channel.ranking import require_outranking
 from rocforge.channel.records import Record
 from rocforge.channel.stores import Store
-from rocforge.pipeline.render import with_inputs
+from rocforge.errors import PublishError
+from rocforge.pipeline.render import recipes_of, with_inputs
 from rocforge.pipeline.reuse import Published
+from rocforge.progress import Progress
+from rocforge.recipe.context import RecipeContext
+from rocforge.recipe.mutexes import release_mutex_spec
 from rocforge.recipe.recipe import INPUTS_KEY
 from rocforge.resolve.graph import Graph, Node
 from rocforge.resolve.naming import BuildString, Variant
@@ -66,7 +74,7 @@ class MatrixJob:
 
     def is_in(self, records: Iterable[Record]) -> bool:
         """Whether the records hold a package made from these very inputs for each set of GPUs."""
-        node = with_inputs(self.graph).root
+        node = self._node
         builds = (
             BuildString.parse(record["build"])
             for record in records
@@ -79,6 +87,25 @@ class MatrixJob:
             for targets in node.platform.target_sets
         )
 
+    def expected_records(self) -> dict[str, Record]:
+        """The records of the product's packages by file name, as far as the catalog tells them."""
+        return {
+            recipe.file_name: {
+                "name": recipe.name,
+                "version": recipe.version,
+                "build": recipe.build,
+                "build_number": build.number,
+                "depends": [release_mutex_spec(self._node.platform)],
+                SUMMARY: {"rocm": self._node.platform.rocm.release},
+            }
+            for recipe in recipes_of(self._node, RecipeContext())
+            if recipe.python == self.python and (build := BuildString.parse(recipe.build))
+        }
+
+    @cached_property
+    def _node(self) -> Node:
+        return with_inputs(self.graph).root
+
 
 def jobs_for(graphs: Iterable[Graph]) -> list[MatrixJob]:
     """Each job comes after those that it needs."""
@@ -89,15 +116,45 @@ def jobs_for(graphs: Iterable[Graph]) -> list[MatrixJob]:
     return list(jobs.values())
 
 
-def still_to_do(jobs: Sequence[MatrixJob], store: Store, label: str) -> list[MatrixJob]:
+def still_to_do(
+    jobs: Sequence[MatrixJob], store: Store, label: str, progress: Progress
+) -> list[MatrixJob]:
+    """Leave out each job whose inputs are those of a build that the channel has."""
     releases = {job.graph.platform.rocm for job in jobs}
-    published = {rocm: Published.read(store, rocm, label).records.values() for rocm in releases}
-    done = {job.id for job in jobs if job.is_in(published[job.graph.platform.rocm])}
+    published = {rocm: Published.read(store, rocm, label) for rocm in releases}
+    done = {job.id for job in jobs if _is_done(job, published[job.graph.platform.rocm], progress)}
     return [
         replace(job, needs=tuple(need for need in job.needs if need not in done))
         for job in jobs
         if job.id not in done
     ]
+
+
+def _is_done(job: MatrixJob, published: Published, progress: Progress) -> bool:
+    offered = published.records.values()
+    if job.is_in(offered):
+        return True
+    # The same inputs would give the same file names, which publishing leaves out.
+    withdrawn = [
+        entry.record
+        for index in published.indexes
+        for cause in (Cause.YANKED, Cause.EXPIRED)
+        for entry in index.withdrawn_as(cause).values()
+    ]
+    if job.is_in([*offered, *withdrawn]):
+        progress.note(
+            f"Left out {job.id}. Its build was yanked or has expired, and its inputs have not "
+            "changed since. Raise `revision` to build it again."
+        )
+        return True
+    try:
+        require_outranking(published.indexes[0], job.expected_records(), progress)
+    except PublishError:
+        progress.note(
+            f"{job.id} has new inputs but no higher build number, so the channel will refuse it. "
+            "Raise `revision` in the catalog or your rules file."
+        )
+    return False
 
 
 def _jobs_of(graph: Graph) -> Iterator[MatrixJob]:

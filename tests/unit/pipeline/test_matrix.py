@@ -3,9 +3,14 @@ import json
 import pytest
 
 from rocforge.catalog.model import Origin, Profile
-from rocforge.channel.folder import add_to_folder
+from rocforge.channel.admission import SUMMARY
+from rocforge.channel.index import Index, Section
+from rocforge.channel.records import read_record
+from rocforge.channel.stores import open_store
 from rocforge.pipeline.matrix import jobs_for
+from rocforge.recipe.mutexes import release_mutex_spec
 from rocforge.recipe.recipe import INPUTS_KEY
+from rocforge.resolve.naming import BuildString
 from support.graphs import RELEASES, graph_of, recipes_for
 from support.packages import make_package
 
@@ -20,13 +25,18 @@ def matrix(cli):
     return run
 
 
-def publish(folder, graphs, gpu_code=True):
-    packages = []
+def publish(folder, graphs, gpu_code=True, change=lambda index: index):
+    records = {}
     for recipe in (recipes_for(graph)[-1] for graph in graphs):
         build = recipe.build if gpu_code else recipe.build.replace("_gfx90a", "")
-        inputs = {INPUTS_KEY: recipe.node.inputs}
-        packages.append(make_package(folder, recipe.name, recipe.version, build, **inputs))
-    add_to_folder(folder / "channel", packages)
+        fields = {INPUTS_KEY: recipe.node.inputs, "build_number": BuildString.parse(build).number}
+        fields["depends"] = [release_mutex_spec(recipe.node.platform)]
+        package = make_package(folder, recipe.name, recipe.version, build, **fields)
+        summary = {"rocm": recipe.node.platform.rocm.release}
+        records[package.name] = read_record(package) | {SUMMARY: summary}
+    store = open_store(str(folder / "channel"))
+    index = change(Index(Section()).adding(records))
+    store.commit(store.read(Section()), index)
 
 
 def test_every_job_comes_after_those_it_needs(matrix):
@@ -73,6 +83,35 @@ def test_exactly_the_jobs_whose_inputs_changed_are_scheduled(
     monkeypatch.setenv("ROCFORGE_RULES", str(tmp_path / "site.toml"))
     jobs = matrix("magma", "miopen", "--rocm=6.2", "--channel", tmp_path / "channel")
     assert [job["id"] for job in jobs] == scheduled
+
+
+@pytest.mark.parametrize(
+    ("withdraw", "is_scheduled"),
+    [
+        (lambda index: index.yanking(index.records, "broken"), False),
+        (lambda index: index.expiring(index.records, now=0), False),
+        (Index.undoing, True),
+    ],
+    ids=["yanked", "expired", "reverted"],
+)
+def test_a_withdrawn_build_is_made_again_only_if_it_could_be_published(
+    cli, tmp_path, withdraw, is_scheduled
+):
+    publish(tmp_path, [graph_of("6.2")], change=withdraw)
+    _, out, error = cli("matrix", "magma", "--rocm=6.2", "--channel", tmp_path / "channel")
+    assert ("magma-rocm6.2" in out, "Raise `revision`" in error) == (is_scheduled, not is_scheduled)
+
+
+@pytest.mark.parametrize(("revision", "is_warned"), [(0, True), (1, False)])
+def test_a_job_that_the_channel_would_refuse_is_named_before_it_is_built(
+    cli, tmp_path, monkeypatch, revision, is_warned
+):
+    publish(tmp_path, [graph_of("6.2")])
+    rule = '[[rule]]\nname = "a"\nreason = "b"\nproduct = ["magma"]\nset.cmake_options.A = "ON"'
+    (tmp_path / "site.toml").write_text(f"revision = {revision}\n{rule}")
+    monkeypatch.setenv("ROCFORGE_RULES", str(tmp_path / "site.toml"))
+    _, out, error = cli("matrix", "magma", "--rocm=6.2", "--channel", tmp_path / "channel")
+    assert ("magma-rocm6.2" in out, "will refuse it" in error) == (True, is_warned)
 
 
 def test_a_package_that_turned_out_to_hold_no_gpu_code_counts(matrix, tmp_path):

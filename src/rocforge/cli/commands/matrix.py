@@ -1,5 +1,5 @@
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -71,8 +71,8 @@ def command(
 
     jobs = jobs_for(graphs)
     if channel is not None:
-        jobs = still_to_do(jobs, open_store(channel), parse_label(label))
-    entries = [job.to_json() for job in jobs]
+        jobs = still_to_do(jobs, open_store(channel), parse_label(label), Progress())
+    entries: list[dict[str, Any]] = [job.to_json() | {"arguments": job.arguments()} for job in jobs]
     if as_json:
         print_json({"include": entries})
     else:
