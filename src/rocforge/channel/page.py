@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jinja2
 
-from rocforge.catalog.cards import CARDS
+from rocforge.catalog.loading import load_catalog
 from rocforge.channel.admission import is_quick
 from rocforge.channel.index import STABLE, Cause, Index, Section
 from rocforge.channel.offers import offers_of
@@ -28,7 +28,7 @@ def render_page(indexes: Sequence[Index], address: Callable[[Section], str]) -> 
     offers.sort(key=lambda offer: offer.rocm, reverse=True)
     offers.sort(key=lambda offer: (offer.section.label != STABLE, offer.is_quick))
     gpus, products = {offer.gpu for offer in offers}, {offer.product for offer in offers}
-    cards = [(card.name, card.target.processor) for card in CARDS]
+    cards = [(card.name, card.target.processor) for card in load_catalog().cards]
     cards += [("", gpu) for gpu in sorted(gpus - {gpu for _, gpu in cards})]
     titles = _TITLES | {name: name for name in sorted(products - _TITLES.keys())}
     script = (_ASSETS / "page.js").read_text()
