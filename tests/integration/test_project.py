@@ -1,4 +1,4 @@
-"""The Makefile, the wheel, the workflow and the links in the docs."""
+"""The Makefile, the wheel and the links in the docs."""
 
 import json
 import re
@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from rocforge.progress import Progress
-from rocforge.system.conda import tool_environment
 from support.builds import User
 from support.standin_magma import standin_magma
 from support.standin_rocm import standin_rocm
@@ -52,12 +50,3 @@ def test_a_copy_installed_from_git_builds_magma(settings, tmp_path):
     user = User(tmp_path / "elsewhere", variables, (site / "bin/rocforge",))
     result = user.build("5.4", standin_magma(tmp_path / "source"), "--json")
     assert json.loads(result.stdout)["packages"][-1] == str(user.package("magma-rocm5.4"))
-
-
-@pytest.mark.real
-def test_the_workflow_passes_actionlint(settings):
-    actionlint = tool_environment(["actionlint"], settings, Progress()) / "bin/actionlint"
-    environment = {"PATH": str(Path(sys.executable).parent)}  # where it finds shellcheck
-    command = [actionlint, CHECKOUT / ".github/workflows/nightly.yml"]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (0, "")

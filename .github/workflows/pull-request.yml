@@ -1,0 +1,25 @@
+# A pull request runs code that nobody has reviewed. It therefore gets a hosted runner and no
+# secrets, and it reads the nightly's compiler cache but never saves one.
+name: Pull request
+
+on: pull_request
+
+permissions:
+  contents: read
+
+concurrency:
+  group: pull-request-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  build:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare-runner
+        with:
+          job: magma-rocm5.7-gfx90a
+      - run: make magma-rocm5.7 PYTORCH_ROCM_ARCH=gfx90a

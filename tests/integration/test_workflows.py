@@ -1,0 +1,85 @@
+"""GitHub's workflows. Their shell steps run here, with the variables that GitHub would set."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rocforge.progress import Progress
+from rocforge.system import host_tools
+from rocforge.system.conda import tool_environment
+
+CHECKOUT = Path(__file__).parents[2]
+WORKFLOWS = sorted(CHECKOUT.glob(".github/workflows/*.yml"))
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture
+def run_step(settings, tmp_path):
+    """Run the named step of the nightly in an empty folder, with `program` as its rocforge."""
+    host_tools.require([host_tools.Requirement("jq", "jq")], settings, Progress())
+    jobs = yaml.safe_load((CHECKOUT / ".github/workflows/nightly.yml").read_text())["jobs"]
+    steps = {step.get("name"): step for job in jobs.values() for step in job["steps"]}
+
+    def run(name, program=f'exec "{sys.executable}" -m rocforge "$@"', **variables):
+        (script := tmp_path / ".venv/bin/rocforge").parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(f"#!/bin/sh\n{program}\n")
+        script.chmod(0o755)
+        unset = {k: "" if "${{" in v else v for k, v in steps[name]["env"].items()}
+        given = {"CHANNEL": "a channel", "GITHUB_OUTPUT": "/dev/stdout", **variables}
+        command = ["bash", "-e", "-o", "pipefail", "-c", steps[name]["run"]]
+        options = {"cwd": tmp_path, "env": os.environ | unset | given, "text": True}
+        return subprocess.run(command, capture_output=True, **options)
+
+    return run
+
+
+def listed(run_step, **variables):
+    result = run_step("List the jobs whose inputs have changed", **variables)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout.removeprefix("jobs="))["include"]
+
+
+def test_they_pass_actionlint(settings):
+    actionlint = tool_environment(["actionlint"], settings, Progress()) / "bin/actionlint"
+    environment = {"PATH": str(Path(sys.executable).parent)}  # where it finds shellcheck
+    options = {"env": environment, "capture_output": True, "text": True}
+    result = subprocess.run([actionlint, *WORKFLOWS], **options)
+    assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_pull_requests_get_no_secret_runner_or_cache_of_ours():
+    texts = [path.read_text() for path in WORKFLOWS]
+    # YAML reads the key `on` as true.
+    (text,) = (text for text in texts if "pull_request" in yaml.safe_load(text)[True])
+    assert {job["runs-on"] for job in yaml.safe_load(text)["jobs"].values()} == {"ubuntu-24.04"}
+    assert not [word for word in ("secrets.", "actions/cache@", "cache/save") if word in text]
+
+
+def test_the_default_jobs_need_only_debian(run_step):
+    jobs = listed(run_step)
+    assert [(job["id"], job["supplier"], job["from"]) for job in jobs] == [
+        ("magma-rocm5.7", "debian", "source"),
+        ("magma-rocm6.4", "debian", "binary"),
+        ("miopen-rocm6.4", "debian", "binary"),
+    ]
+
+
+def test_a_job_is_built_as_its_line_asked(run_step):
+    builds = '# ours\r\n\r\nmagma --rocm 6.4 --arch "RX 7900 XTX, gfx90a" --glibc 2.31 \r\n'
+    (job,) = listed(run_step, BUILDS=builds)
+    echo, arguments = 'printf "%s|" "$@"; echo', json.dumps(job["arguments"])
+    build, publish = run_step("Build and publish", echo, ARGUMENTS=arguments).stdout.splitlines()
+    assert {"--arch=gfx90a,gfx1100", "--glibc=2.31", "a channel"} < set(build.split("|"))
+    assert publish.startswith("publish|output|--to|a channel|--label|nightly|")
+
+
+def test_a_mistake_in_one_line_fails_the_night(run_step):
+    builds = "mgama --rocm 6.4\nmagma --rocm 6.4"
+    result = run_step("List the jobs whose inputs have changed", BUILDS=builds)
+    assert (result.returncode != 0, result.stdout) == (True, "")
