@@ -83,7 +83,7 @@ def test_each_set_holds_the_code_of_its_gpus_alone(built, tmp_path, build, gpus)
 def test_dependencies_floors_and_licences(built, tmp_path):
     comgr = built.package("rocforge-comgr")
     assert "ncurses >=6.5,<7" in index_of(comgr)["depends"]
-    assert "info/licenses/licences/amd_comgr/LICENSE.txt" in contents(comgr)
+    assert "info/licenses/licences/comgr/LICENSE.txt" in contents(comgr)
     hsa = built.package("rocforge-hsa")
     listed = valid_bom(extracted(hsa, "share/licenses/rocforge-hsa/bom.cdx.json", tmp_path))
     assert listed["hsa"]["rocforge:source"].startswith("Not known.")

@@ -15,6 +15,8 @@ from rocforge.elf.repack.selection import Selection, Tree, licence_folders, lice
 from rocforge.elf.repack.spec import RepackSpec
 
 _AMDS_FOLDERS = ("/opt/rocm", "/opt/amdgpu")
+# The folders of documents that are not named after the file that they cover.
+_TEXT_FOLDERS = {"ocml.bc": "*[Dd]evice-[Ll]ibs*"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def selected(selection: Selection, repack: RepackSpec) -> Iterator[Taken]:
 def included(patterns: Iterable[str], tree: Tree) -> Iterator[Taken]:
     for pattern in patterns:
         for name, path in tree.glob(["."], pattern):
-            yield Taken(name, path, [f"*{Path(name).stem}*"])
+            yield Taken(name, path, [_TEXT_FOLDERS.get(name, f"*{Path(name).stem}*")])
 
 
 def supplied_parts(
