@@ -4,23 +4,27 @@
 
 Each side gets a copy of its checkout's tracked files and an empty cache, and runs
 `make magma-rocm6.4 FROM=binary`. They run one after the other, so use an idle machine. It needs
-25 GB in DIR. An older release has no lock, so sid must still have ROCm 6.4.
+20 GB in DIR. An older release has no lock, so sid must still have ROCm 6.4.
 
-The times are whole, and then without the smoke test's checks, which this release has more of.
-Those count from the audit's verdict to the end of the step; installing and auditing stay in.
+The seconds are given whole, and then without the smoke test's checks, of which this release has
+more. Those count from the audit's verdict to the end of the step; installing and auditing stay in.
+Each line of output is shown after its wall and CPU time.
 """
 
 import argparse
 import os
-import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
+from typing import Self
+
+import psutil
 
 from rocforge.cli.output import print_table
 
@@ -29,15 +33,43 @@ _CHECKOUT = Path(__file__).resolve().parents[1]
 _AUDITED = "audit: every layer serves"
 
 
-@dataclass
-class Run:
+@dataclass(frozen=True)
+class Seconds:
     wall: float = 0
     cpu: float = 0
-    smoke: float = 0
-    """The part of `wall` that the smoke test's checks took."""
+
+    def __sub__(self, other: Self) -> "Seconds":
+        return Seconds(self.wall - other.wall, self.cpu - other.cpu)
+
+
+@dataclass
+class Run:
+    lines: list[tuple[Seconds, str]] = field(default_factory=list)
+    whole: Seconds = field(default_factory=Seconds)
     disk: int = 0
     """The most by which the disk's free space fell."""
-    lines: list[tuple[float, str]] = field(default_factory=list)
+
+    @property
+    def without_smoke_checks(self) -> Seconds:
+        """Leave out the time of the indented lines that follow each verdict of the audit."""
+        rest, previous = self.whole, None
+        for moment, line in self.lines:
+            if _AUDITED in line:
+                previous = moment
+            elif previous and line.startswith(" "):
+                rest, previous = rest - (moment - previous), moment
+            else:
+                previous = None
+        return rest
+
+
+def now() -> Seconds:
+    """Return the clock, and the CPU time of all that this process has started."""
+    cpu = os.times().children_user + os.times().children_system
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            cpu += sum(process.cpu_times()[:4])  # its own, and that of its ended children
+    return Seconds(time.monotonic(), cpu)
 
 
 def copy_tracked_files(checkout: Path, copy: Path) -> None:
@@ -66,7 +98,7 @@ def quick_start(checkout: Path, folder: Path, arch: str) -> Run:
             run.disk = max(run.disk, free - shutil.disk_usage(folder).free)
 
     threading.Thread(target=watch_disk, daemon=True).start()
-    started, cpu_before = time.monotonic(), children_cpu_seconds()
+    started = now()
     with subprocess.Popen(
         _COMMAND,
         cwd=folder / "checkout",
@@ -76,32 +108,13 @@ def quick_start(checkout: Path, folder: Path, arch: str) -> Run:
         text=True,
     ) as make:
         for line in make.stdout or ():
-            run.lines.append((time.monotonic() - started, line))
-            print(f"{run.lines[-1][0]:6.1f}  {line}", end="", file=sys.stderr, flush=True)
+            run.lines.append((moment := now() - started, line))
+            print(f"{moment.wall:6.1f} {moment.cpu:6.1f}  {line}", end="", file=sys.stderr)
+    run.whole = now() - started
     finished.set()
     if make.returncode:
         sys.exit(f"The quick start of {checkout} failed.")
-    run.wall, run.cpu = time.monotonic() - started, children_cpu_seconds() - cpu_before
-    run.smoke = smoke_seconds(run.lines)
     return run
-
-
-def children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def smoke_seconds(lines: list[tuple[float, str]]) -> float:
-    """Add up the time of the indented lines that follow each verdict of the audit."""
-    total, previous = 0.0, None
-    for moment, line in lines:
-        if _AUDITED in line:
-            previous = moment
-        elif previous is not None and line.startswith(" "):
-            total, previous = total + moment - previous, moment
-        else:
-            previous = None
-    return total
 
 
 def main() -> int:
@@ -118,15 +131,18 @@ def main() -> int:
             with tempfile.TemporaryDirectory(prefix="quick-start-", dir=options.folder) as folder:
                 runs[side] = quick_start(checkout, Path(folder).resolve(), options.arch)
 
+    times = {
+        side: (*astuple(run.whole), *astuple(run.without_smoke_checks))
+        for side, run in runs.items()
+    }
     rows = [
-        (side, *(f"{n:.1f}" for n in (run.wall, run.wall - run.smoke, run.cpu, run.disk / 1e9)))
+        (side, *(f"{seconds:.1f}" for seconds in times[side]), f"{run.disk / 1e9:.1f}")
         for side, run in runs.items()
     ]
-    print_table(("release", "seconds", "without smoke checks", "CPU seconds", "disk GB"), rows)
     if not options.only:
-        old, new = runs.values()
-        apart = (old.wall - old.smoke) / (new.wall - new.smoke)
-        print(f"{old.wall / new.wall:.2f} times as fast, and {apart:.2f} without the smoke checks")
+        ratios = (old / new for old, new in zip(*times.values(), strict=True))
+        rows.append(("old / new", *(f"{ratio:.2f}" for ratio in ratios), ""))
+    print_table(("release", "wall", "CPU", "wall, no checks", "CPU, no checks", "disk GB"), rows)
     return 0
 
 
