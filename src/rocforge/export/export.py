@@ -7,11 +7,14 @@ from rocforge import __version__
 from rocforge.catalog.model import CxxAbi, Profile
 from rocforge.catalog.targets import set_label
 from rocforge.export.bundle import Bundle
+from rocforge.export.hip_alias import add_hip_alias
 from rocforge.export.notices import write_notices
 from rocforge.pipeline.package_info import PackageInfo
 from rocforge.resolve.naming import wheel_number
 from rocforge.resolve.request import TargetSet
+from rocforge.settings import Settings
 from rocforge.system import cache
+from rocforge.system.old_toolchain import OldToolchain
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,13 @@ class Export:
     targets: TargetSet
     bundle: Bundle
     patchelf: Path
+    toolchain: OldToolchain
+    settings: Settings
 
     def lay_out(self, folder: Path, name: str) -> None:
         """Lay out the bundle with its notices, which call the export `name`."""
         self.bundle.lay_out(folder, self.targets, self.patchelf)
+        add_hip_alias(folder / "lib", self.toolchain, self.settings)
         write_notices(self.bundle.prefix, self.bundle.packages, folder, name, self.version)
 
     @property

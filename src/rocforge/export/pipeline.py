@@ -28,6 +28,7 @@ from rocforge.system.conda import (
     tool_environment,
 )
 from rocforge.system.housekeeping import in_use
+from rocforge.system.old_toolchain import OldToolchain
 from rocforge.system.workspace import workspace
 from rocforge.verify.report import read_report, write_report
 
@@ -52,7 +53,9 @@ def export(
         with progress.step(f"Gathering what {built.path.name} needs"):
             bundle = _gather(built, place.folder.resolve(), settings)
         patchelf = tool_environment([PATCHELF], settings, progress) / "bin/patchelf"
-        draft = form(Export(built, targets or tuple(built.subject.targets), bundle, patchelf))
+        targets = targets or tuple(built.subject.targets)
+        toolchain = OldToolchain.install(settings, progress)
+        draft = form(Export(built, targets, bundle, patchelf, toolchain, settings))
         if _is_proven(result := output / draft.name):
             progress.note(f"==> {draft.name} is already made and tested")
             return result

@@ -26,6 +26,10 @@ class OldToolchain:
     def gcc(self) -> Path:
         return self.prefix / "bin" / f"{_TRIPLE}-gcc"
 
+    @property
+    def ld(self) -> Path:
+        return self.prefix / "bin" / f"{_TRIPLE}-ld"
+
     def command(self, *argv: str | Path, with_gcc_libraries: bool = False) -> list[str]:
         """Return the command that runs a program through the old glibc's loader.
 

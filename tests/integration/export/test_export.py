@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -81,6 +83,7 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
         *("libtorch.so", "libtorch_cpu.so", "libtorch_hip.so", "libc10.so", "libc10_hip.so"),
         *("libtorch_python.so", "libshm.so", "libamdhip64.so.6", "librocblas.so.4"),
         *("libcaffe2_nvrtc.so", "libamd_comgr.so.3"),  # opened, not linked
+        "libamdhip64.so",
         *(f"rocforge/pytorch/{n}" for n in ("libLLVM.so.21", "libonnx.so.1", "libopenblas.so.0")),
         f"rocforge/pytorch/{COMPAT_LIBRARY}",
         "rocblas/library/TensileLibrary_lazy_gfx1100.dat",
@@ -99,6 +102,12 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
     assert {"libtorch", "pytorch", "libblas", "rocforge-comgr"} < listed.keys()
     assert "rocforge-rocfft" not in listed
     assert not any(name.endswith(".pyc") or "rocfft" in name for name in names_in(wheel))
+
+    extracted(wheel, "torch/lib/libamdhip64.so.6")
+    alias = extracted(wheel, "torch/lib/libamdhip64.so")
+    assert read_elf(alias).needed == ("libamdhip64.so.6",)
+    code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).hipGetDeviceCount"
+    subprocess.run([sys.executable, "-c", code, alias], check=True)
 
     (bundle,) = read_bundles(extracted(wheel, "torch/lib/libtorch_hip.so"))
     assert list(map(str, bundle.targets)) == ["gfx1100"]

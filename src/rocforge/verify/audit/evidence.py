@@ -59,7 +59,9 @@ class Evidence:
     effort: Effort
 
     def libraries(self, family: str) -> list[Binary]:
-        return [binary for binary in self.contents.binaries if binary.family == family]
+        """A file that links another of its own family is only a second name for that one."""
+        members = (binary for binary in self.contents.binaries if binary.family == family)
+        return [binary for binary in members if family not in map(family_of, binary.elf.needed)]
 
     def is_from_conda(self, binary: Binary) -> bool:
         """False for what pip added to an environment, which follows the rules for wheels."""
