@@ -24,6 +24,17 @@ hipError_t hipMemcpy(void *to, const void *from, size_t bytes, hipMemcpyKind kin
     return hipSuccess;
 }
 
+/* rocSPARSE uses these two when it creates a handle. */
+hipError_t hipMemcpyAsync(void *to, const void *from, size_t bytes, hipMemcpyKind kind,
+                          hipStream_t stream) {
+    return hipMemcpy(to, from, bytes, kind);
+}
+
+hipError_t hipMemsetAsync(void *memory, int value, size_t bytes, hipStream_t stream) {
+    memset(memory, value, bytes);
+    return hipSuccess;
+}
+
 /* rocBLAS, hipBLAS and MAGMA all number their transpositions from 111. */
 static char *letter(int operation) { return &"NTC"[operation - 111]; }
 
