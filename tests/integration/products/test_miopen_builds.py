@@ -26,6 +26,7 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 STANDIN = Path(*support.__path__) / "standin_sources/miopen"
 GPU = "gfx1100"
+MIOPEN_ERROR = re.compile(r"MIOpen(\(HIP\):)? Error")
 
 
 def undo_the_support(library):
@@ -47,7 +48,8 @@ def failures_without_the_support(rocm, channel, names, folder, settings):
     outcomes = on_gpus(
         environment, parse_targets(GPU), "MIOpen", lambda device: layer_checks(device, layers)
     )
-    return {o.check for o in outcomes if (o.ran_on, o.status) == ("dry-run", "failed")}
+    # MIOpen itself must complain, or a library that merely did not load would count.
+    return {o.check for o in outcomes if o.status == "failed" and MIOPEN_ERROR.search(o.detail)}
 
 
 @pytest.mark.parametrize(
