@@ -1,5 +1,6 @@
 """MAGMA's recipes."""
 
+from rocforge.catalog.model import Profile
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import Recipe
 from rocforge.recipe.spec import (
@@ -36,15 +37,20 @@ def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
     files = data_files("magma/build.sh", "magma/tune.cmake", "magma/slowest.txt")
     files |= {f"extra/{path}": content for path, content in extra.items()}
     rows = [line.split() for line in files["slowest.txt"].decode().splitlines() if line[0] != "#"]
+    costs = {source: float(seconds) for source, seconds in rows}
+    environment = compile_environment(node) | {"TARGET_FLAG": node.options["target_flag"]}
+    if node.profile is Profile.QUICK:
+        # Optimising the unrolled kernels at any level is what makes those files slow.
+        environment["OPTIMISATION"], costs = "-O0", {}
     return [
         PackageSpec(
             node,
             targets,
             files,
             template="magma/meta.yaml.j2",
-            environment=compile_environment(node) | {"TARGET_FLAG": node.options["target_flag"]},
+            environment=environment,
             host=["libblas", "liblapack", *our_requirements(node, targets)],
-            costs={source: float(seconds) for source, seconds in rows},
+            costs=costs,
         )
         for targets in node.platform.target_sets
     ]
