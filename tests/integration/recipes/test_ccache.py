@@ -22,7 +22,7 @@ def test_an_object_is_kept_although_another_root_links_its_header_meanwhile(tmp_
     ccache = tool_environment(["ccache"], settings, Progress())
     files = {
         ".info/version": "5.4.2",
-        "bin/hipcc": '#!/bin/sh\nln shared.h "linked-$$.h"\nexec gcc "$@"\n',
+        "bin/hipcc": '#!/bin/sh\nsleep 0.2\nln shared.h "linked-$$.h"\nexec gcc "$@"\n',
         "shared.h": "int answer = 42;\n",
         "main.c": '#include "shared.h"\n',
     }
