@@ -17,7 +17,7 @@ make wheel, libtorch    export the PyTorch in output/, to output/exports/
 make publish CHANNEL=…  publish output/ to a folder, s3://BUCKET/PREFIX or anaconda://OWNER
 make test               run the tests
 make lint               run ruff, mypy and shellcheck
-make docs               update the README from the release table
+make docs               update docs/status.md from the catalog
 make clean              delete the packages in output/, and .venv/; the cache stays
 
 PYTORCH_ROCM_ARCH       GPU targets, or all; by default this machine's, else gfx90a
@@ -63,7 +63,7 @@ lint:
 
 docs:
 	@scripts/bootstrap.sh
-	$(BIN)/python scripts/update_readme.py
+	$(BIN)/python scripts/update_status.py
 
 clean:
 	@scripts/clean.sh

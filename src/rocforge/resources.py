@@ -1,4 +1,4 @@
-"""The recipes and the release table: inside the package in a wheel, above it in a checkout."""
+"""The recipes and the catalog: inside the package in a wheel, above it in a checkout."""
 
 from pathlib import Path
 

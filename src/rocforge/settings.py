@@ -34,7 +34,7 @@ class Settings:
     amd_key: str | None = None
     """A file or URL holding the key that signs `amd_repository`; by default the one it serves."""
     rules: Path | None = None
-    """A file of rules to add to the release table's."""
+    """A site's own file, which adds to the catalog."""
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Self:

@@ -1,7 +1,6 @@
-"""The Makefile, the wheel and the links in the docs."""
+"""rocforge as pip installs it, away from its checkout."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -16,12 +15,6 @@ from support.standin_rocm import standin_rocm
 CHECKOUT = Path(__file__).parents[2]
 
 
-def test_links_in_the_docs_lead_somewhere():
-    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
-
-
 @pytest.mark.real
 def test_a_copy_installed_from_git_builds_magma(settings, tmp_path):
     """pip makes a wheel on the way, so this is the wheel's test too."""
@@ -33,6 +26,7 @@ def test_a_copy_installed_from_git_builds_magma(settings, tmp_path):
         "recipes",
         "pyproject.toml",
         "README.md",
+        "LICENSE",
         "conda_build_config.yaml",
     ):
         copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy

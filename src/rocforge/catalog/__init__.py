@@ -1,1 +1,1 @@
-"""The release table, and the values that it is made of: ROCm versions and GPU targets."""
+"""The catalog, and the values that it is made of: ROCm versions and GPU targets."""

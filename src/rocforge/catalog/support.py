@@ -1,4 +1,4 @@
-"""How far each release has been tried: `rocforge versions`, and the README's table."""
+"""How far each release has been tried: `rocforge versions`, and the status page's table."""
 
 from typing import Any
 

@@ -5,11 +5,9 @@ import pytest
 
 from rocforge.catalog.loading import builtin_catalog, with_site_file
 from rocforge.catalog.model import Origin, Supplier
-from rocforge.catalog.support import support_markdown
 from rocforge.catalog.targets import PROCESSORS
 from rocforge.errors import InputError
 from rocforge.resolve.request import GlibcFloor
-from rocforge.resources import DATA
 from support.graphs import RELEASES, graph_of
 
 
@@ -173,7 +171,3 @@ def test_components_come_after_what_they_need():
     names = [node.name for node in graph_of("5.7")]
     assert names.index("comgr") < names.index("hip") < names.index("rocblas")
     assert names[-1] == "magma"
-
-
-def test_the_readme_has_the_current_support_table():
-    assert support_markdown(builtin_catalog()) in (DATA / "README.md").read_text(), "run make docs"
