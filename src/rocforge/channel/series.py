@@ -10,10 +10,9 @@ from rocforge.catalog.version import RocmVersion
 from rocforge.channel.admission import is_quick, release_of
 from rocforge.channel.dependencies import RELEASE_MUTEX, required_build
 from rocforge.channel.records import Record
+from rocforge.resolve import naming
 
 NIGHTLY_VERSION = re.compile(r"\.dev(\d{8})(?!\d)")
-_HASH = re.compile(r"(^|_)h[0-9a-f]{7,}(_\d+)?$")
-_QUICK_AND_NUMBER = re.compile(r"_quick(?=_|$)|(^|_)\d+$")
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,14 @@ class Variant:
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        build = _QUICK_AND_NUMBER.sub("", _HASH.sub("", record["build"]))
+        build = naming.purpose_of(record["build"])
         supplier = required_build(record, RELEASE_MUTEX)
         return cls(record["name"], release_of(record), supplier, build, is_quick(record))
 
 
 def has_hash(record: Record) -> bool:
     """Whether the build string has a hash of the package's inputs. A metapackage's has none."""
-    return _HASH.search(record["build"]) is not None
+    return naming.has_hash(record["build"])
 
 
 def nightly_date(record: Record) -> str:

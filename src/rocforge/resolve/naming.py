@@ -31,6 +31,9 @@ _BUILD_STRING = re.compile(
     r"(?P<pre_cxx11>_precxx11)?(?P<quick>_quick)?_h(?P<hash>[0-9a-f]{8})_(?P<number>\d{1,12})",
     re.ASCII,
 )
+# A channel may hold anyone's packages, so these ask only for conda-build's conventions.
+_ANY_HASH = re.compile(r"(^|_)h[0-9a-f]{7,}(_\d+)?$")
+_QUICK_OR_NUMBER = re.compile(r"_quick(?=_|$)|(^|_)\d+$")
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,19 @@ class BuildString:
 
     def __str__(self) -> str:
         return f"{self.variant}_h{self.hash}_{self.number}"
+
+
+def has_hash(build: str) -> bool:
+    return _ANY_HASH.search(build) is not None
+
+
+def says_quick(build: str) -> bool:
+    return "quick" in build.split("_")
+
+
+def purpose_of(build: str) -> str:
+    """Strip the hash, the profile and the number from any package's build string."""
+    return _QUICK_OR_NUMBER.sub("", _ANY_HASH.sub("", build))
 
 
 def with_number(build: str, number: str) -> str:
