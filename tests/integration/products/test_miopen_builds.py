@@ -75,7 +75,7 @@ def packaged_standin(settings, folder, version, *options):
         request = ["miopen", f"--rocm={version[:3]}", "--supplier=amd", "--os=debian12"]
         said = user.run("build", *request, *options, expect=CheckFailedError.exit_code).stderr
     assert "passed   audit" in said
-    assert "descriptors.cpp" in said.partition("The smoke test failed")[2]
+    assert "The smoke test failed: miopen: g++ failed" in said
     assert user.packages() == []
     stem = re.search(r"\] (miopen-rocm\S+)", said)[1]
     return settings.cache / "packages" / stem / f"{stem}.conda"

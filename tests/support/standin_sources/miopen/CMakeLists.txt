@@ -30,7 +30,7 @@ target_link_libraries(tool PRIVATE SQLite::SQLite3)
 add_custom_command(TARGET tool POST_BUILD COMMAND tool)
 
 add_library(MIOpen SHARED miopen.cpp)
-target_compile_definitions(MIOpen PRIVATE "OPTIONS=\"comgr=${MIOPEN_USE_COMGR}.\"")
+target_compile_definitions(MIOpen PRIVATE __HIP_PLATFORM_AMD__ "OPTIONS=\"comgr=${MIOPEN_USE_COMGR}.\"")
 target_include_directories(MIOpen SYSTEM PRIVATE "${HALF_INCLUDE_DIR}")
 target_link_libraries(MIOpen PRIVATE -Wl,--no-as-needed "${ROCBLAS}"
   Boost::filesystem BZip2::BZip2 SQLite::SQLite3 zstd::libzstd_shared)
