@@ -215,7 +215,8 @@ def test_a_library_is_written_into_a_folder(cli, library, tmp_path, output):
 def test_an_output_that_cannot_be_written_is_named(cli, library, tmp_path, output):
     (tmp_path / "loop").symlink_to("loop")
     code, _, err = cli("prune", library, "--arch", "gfx90a", "-o", f"{tmp_path}/{output}")
-    assert (code, "Choose another --output" in err) == (2, True)
+    assert code == 2
+    assert str(tmp_path / output.partition("/")[0]) in err
 
 
 def test_a_folder_of_libraries_and_kernel_data(cli, library, tmp_path):

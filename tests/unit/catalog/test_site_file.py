@@ -55,7 +55,7 @@ def catalog_with(tmp_path, text):
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    (tmp_path / "fix.patch").write_text("@@ ours")
+    (tmp_path / "fix.patch").write_text("@@ ours\n")
     (tmp_path / "site.toml").write_text(WHOLE_SITE)
     monkeypatch.setenv("ROCFORGE_RULES", str(tmp_path / "site.toml"))
     return with_site_file(builtin_catalog(), tmp_path / "site.toml")
@@ -97,7 +97,7 @@ def test_a_site_adds_a_release_a_source_a_gpu_a_patch_and_cmake_options(site):
     assert recipe.stem.startswith("magma-rocm7.9-2.9.9-rocm79_gfx942_gfx1370_")
     source = yaml.safe_load(recipe.files["meta.yaml"])["source"]
     assert source["url"] == "https://site.test/magma.tar.gz"
-    assert [recipe.files[name] for name in source["patches"]] == [b"@@ ours"]
+    assert [recipe.files[name] for name in source["patches"]] == [b"@@ ours\n"]
     assert b'set("LEVEL" "3" CACHE' in recipe.files["options.cmake"]
     assert not graph_of("7.2", catalog=site).root.patches
 
@@ -178,7 +178,7 @@ def test_mistakes_are_named(tmp_path, old, new, complaint):
 
 
 def test_the_example_in_the_manual_applies(tmp_path):
-    (tmp_path / "many-cores.patch").write_text("@@ ours")
+    (tmp_path / "many-cores.patch").write_text("@@ ours\n")
     page = (DATA / "docs/catalog.md").read_text()
     catalog = catalog_with(tmp_path, page.partition("```toml")[2].partition("```")[0])
     magma = graph_of("7.3", arch="gfx1370", catalog=catalog).root
