@@ -49,5 +49,9 @@ def _report(subject: str, obstacles: Sequence[str], floor: GlibcFloor, progress:
         lines.append(f"... and {len(more)} more files.")
     cause = "\n  ".join(lines)
     if floor.is_required:
-        raise BuildError(cause, "Choose a higher --glibc. docs/glibc.md says how to add a symbol.")
+        raise BuildError(
+            cause,
+            "Leave out --glibc to get the lowest floor from 2.28 on that can be reached. "
+            "docs/glibc.md says how to add a symbol.",
+        )
     progress.note(f"warning: {cause}\n  The packages will require the glibc that they need.")
