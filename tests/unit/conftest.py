@@ -15,7 +15,8 @@ def nothing_is_installed(monkeypatch, tmp_path_factory):
 
     monkeypatch.setenv("ROCFORGE_CACHE", str(tmp_path_factory.getbasetemp() / "unit-cache"))
     monkeypatch.setattr(obtain, "fetch_source", refuse)
-    monkeypatch.setattr(conda, "ask_rattler", refuse)
+    # Not `ask_rattler` itself, which a module that is first imported now would keep for good.
+    monkeypatch.setattr(conda, "_location", refuse)
     monkeypatch.setattr(root, "_make", refuse)
 
 

@@ -50,7 +50,12 @@ def install(prefix, kernels):
 
 
 def adapt(recipe, prefix):
-    variables = {"PREFIX": str(prefix), "ROCM_PATH": str(prefix / "rocm")}
+    variables = {
+        "PREFIX": prefix,
+        "ROCM_PATH": prefix / "rocm",
+        "RECIPE_DIR": recipe,
+        "SRC_DIR": prefix.parent,
+    }
     command = [sys.executable, recipe / "adapt.py"]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
