@@ -18,7 +18,7 @@ from rocforge.settings import Settings
 from rocforge.system import cache
 from support import amd
 from support import standin_parts as parts
-from support.bundles import HOST_ID, bundle_of, compressed, device_id
+from support.bundles import HOST_ID, bundle_of, device_id
 from support.standin_compiler import compiler_root, host_path
 from support.standin_parts import LIBRARIES, SOURCES, share
 
@@ -204,6 +204,9 @@ class _Writer:
         edits += [["--add-needed", self.release.libraries[name].soname] for name in library.links]
         source = self._system_file(REAL_LIBRARIES[library.name])
         parts.patched_copy(source, file, edits, self.settings)
+        # HIP opens comgr by its soname, whose number differs between releases.
+        comgr = self.release.libraries["amd_comgr"].soname.encode()
+        file.write_bytes(file.read_bytes().replace(b"libamd_comgr.so.2", comgr))
 
     def _link(self, library, file, run_path, links):
         source = SOURCES / f"{library.name}.c"
@@ -226,9 +229,7 @@ class _Writer:
 
     def _bundle(self, targets):
         code = {device_id(target): self._code(target) for target in self.release.targets[targets]}
-        bundle = bundle_of({HOST_ID: b"", **code})
-        version = self.release.layout.get("compression")
-        return compressed(bundle, version) if version else bundle
+        return bundle_of({HOST_ID: b"", **code})
 
     def _add_data(self, data):
         folder = self.folder / data["package"] / data["folder"]

@@ -33,7 +33,8 @@ def mirror(tmp_path, fresh):
 @pytest.mark.real
 def test_a_root_from_amds_layout_compiles_a_kernel(settings, progress, tmp_path):
     with amd_mirror(settings) as (mirrored, _):
-        spec = RootSpec("debian", "bookworm", ("rocm-dev", "rocm-libs"), repositories(mirrored))
+        packages = ("g++", "rocm-dev", "rocm-libs")
+        spec = RootSpec("debian", "bookworm", packages, repositories(mirrored))
         root = ensure_root(spec, mirrored, progress)
     assert root.owner("/opt/rocm/lib/librocblas.so.0").version == "5.4.2.50402-104~22.04"
     assert root.packages["rocm-device-libs"].version.startswith("1.0.0")  # Debian's is 5.2.3
