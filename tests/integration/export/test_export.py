@@ -123,7 +123,9 @@ def test_a_system_without_that_python_tests_the_wheel_in_conda_forge_s(export, m
 
 def test_cmake_finds_links_and_runs_libtorch(export):
     archive = export("libtorch")
-    assert archive.name.startswith("libtorch-cxx11-abi-shared-with-deps-2.6.0+rocm6.4-100_gfx90a_")
+    assert archive.name.startswith(
+        "libtorch-cxx11-abi-shared-with-deps-2.6.0+rocm6.4-1000100_gfx90a_"
+    )
     assert details(archive)["CMake project"] == "with HIP, d/dx x² = 2, 4, 6"
     assert read_report(archive).targets == ("gfx90a", "gfx1100")
     assert extracted(archive, "libtorch/needs.txt").read_text() == ""
@@ -165,7 +167,7 @@ def test_an_export_that_fails_its_proof_is_not_written(cli, tmp_path, changes, c
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (["sdist"], "Choose wheel or libtorch"),
+        (["sdist"], "Choose from wheel, libtorch"),
         (["wheel", "--without-deps"], "always holds its dependencies"),
         (["wheel", "--arch=gfx942"], "match none of"),
         (["wheel", "--python=3.7"], "match none of"),

@@ -73,7 +73,7 @@ def test_each_set_holds_the_code_of_its_gpus_alone(built, tmp_path, build, gpus)
     rocblas = built.package(f"rocforge-rocblas-*-{build}")
     for package, name in ((magma(built, build), "libmagma.so"), (rocblas, "librocblas.so.0")):
         library = extracted(package, f"lib/{name}", tmp_path)
-        assert {str(t) for bundle in read_bundles(library) for t in bundle.targets} == gpus
+        assert {t.processor for bundle in read_bundles(library) for t in bundle.targets} == gpus
         assert (read_elf(library).rpath, read_elf(library).runpath) == (("$ORIGIN",), ())
     tensile = " ".join(name for name in contents(rocblas) if name.startswith("lib/rocblas/library"))
     assert set(re.findall(r"gfx\w+", tensile)) == gpus
