@@ -36,7 +36,7 @@ def test_fifty_kills_lose_nothing(channel, package, ok, settings, tmp_path):
 
         code, output, span = publish(new_pair())
         assert code == 0, output
-        published = channel.names()
+        finished = published = channel.names()
         while kills < KILLS:
             # Half the time, the next job takes up what the killed one left.
             again = pairs[-1][0].name not in published and chance.random() < 0.5
@@ -54,15 +54,22 @@ def test_fifty_kills_lose_nothing(channel, package, ok, settings, tmp_path):
                 copy = store.download(index, name, tmp_path / "copies")
                 assert read_report(copy).sha256 == index.records[name]["sha256"]
             published = set(index.records)
+            finished = published if code == 0 else finished
             if not unindexed and arrived == {False}:
                 unindexed = f"linux-64/{pair[1].name}" in channel.files()
 
     assert unindexed, "no kill fell between an upload and the index"
-    tops = [name.partition("-")[0] for name in published if name.startswith("top")]
-    assert conda_install(tmp_path / "user", [channel.url], tops, settings) == published
+
+    def conda_installs(names, user):
+        tops = [name.partition("-")[0] for name in names if name.startswith("top")]
+        return conda_install(tmp_path / user, [channel.url], tops, settings) == names
+
+    # conda reads the sharded index, which a killed publisher may have left one change behind.
+    assert conda_installs(finished, "early")
     everything = [path for pair in pairs for path in pair]
     ok("publish", *everything, "--to", channel)
     assert channel.names() == {path.name for path in everything}
+    assert conda_installs(channel.names(), "late")
 
 
 @pytest.mark.real
