@@ -95,7 +95,8 @@ def test_only_what_is_compiled_quickly_says_quick():
         "magma-rocm5.7"
     ]
     assert meta(recipes["magma-rocm5.7"])["build"]["track_features"] == ["rocforge-quick"]
-    assert "OPTIMISATION=-O0" in meta(recipes["magma-rocm5.7"])["build"]["script_env"]
+    variables = meta(recipes["magma-rocm5.7"])["build"]["script_env"]
+    assert "OPTIMISATION=-O0 -mllvm -amdgpu-enable-lower-module-lds=false" in variables
 
 
 def test_a_source_is_known_by_its_content_and_not_its_place(tmp_path, fresh, progress):

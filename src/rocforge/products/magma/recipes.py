@@ -13,6 +13,10 @@ from rocforge.recipe.spec import (
 from rocforge.recipe.templates import render_template
 from rocforge.resolve.graph import Node
 
+# When nothing is inlined, clang 15 gives each kernel the shared memory of the whole file, which is
+# more than a GPU has. With that pass off, it inlines just the functions that use shared memory.
+_UNOPTIMISED = "-O0 -mllvm -amdgpu-enable-lower-module-lds=false"
+
 
 def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
     extra = _files_for_users(node)
@@ -41,7 +45,7 @@ def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
     environment = compile_environment(node) | {"TARGET_FLAG": node.options["target_flag"]}
     if node.profile is Profile.QUICK:
         # Optimising the unrolled kernels at any level is what makes those files slow.
-        environment["OPTIMISATION"], costs = "-O0", {}
+        environment["OPTIMISATION"], costs = _UNOPTIMISED, {}
     return [
         PackageSpec(
             node,
