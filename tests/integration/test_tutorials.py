@@ -1,6 +1,6 @@
 """The commands of the tutorials, with real conda, pixi, conda-forge and Debian's ROCm.
 
-Two stand-ins replace the long compiles. MAGMA is compiled from a source of a few files, and the
+Two stand-ins replace the long compiles. Debian's build of MAGMA stands in for our own, and the
 channel of PyTorch has the rendered recipes' metadata over conda-forge's CPU build.
 """
 
@@ -17,7 +17,6 @@ from rocforge.system import host_tools
 from rocforge.system.conda import tool_environment
 from support.graphs import graph_of, recipes_for
 from support.rendered_channel import channel_of_recipes
-from support.standin_magma import standin_magma
 from support.tutorials import follow
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -52,12 +51,8 @@ def clone(tmp_path):
     return folder.parent
 
 
-def test_building_and_then_publishing(clone, environment, tmp_path):
-    standin_magma(tmp_path / "magma")
-    (site := tmp_path / "site.toml").write_text(
-        '[source.magma."2.9.0-debian"]\nversion = "2.9.0"\npath = "magma"\n'
-    )
-    follow("docs/tutorials/build.md", clone, environment | {"ROCFORGE_RULES": str(site)})
+def test_building_and_then_publishing(clone, environment):
+    follow("docs/tutorials/build.md", clone, environment | {"FROM": "binary"})
     follow("docs/tutorials/publish.md", clone, environment)
 
 
