@@ -130,7 +130,7 @@ class Channel:
 
 
 def _address(text: str) -> str:
-    """conda takes a bare word for a name on anaconda.org, so a folder is given in full."""
+    """conda takes a bare word for the name of a public channel, so a folder is given in full."""
     text = text.strip()
     if not text:
         raise InputError("No channel was named.", "Give a URL or a folder, or leave out --channel.")
