@@ -4,6 +4,7 @@ It installs over Debian. None of AMD's own packages is in it.
 """
 
 import os
+import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from rocforge.system.process import tethered
 from support import amd
 from support.http_server import serve
 from support.standin_packages import standin_packages
-from support.standin_parts import content_of, share
+from support.standin_parts import content_of
 
 SUITE = "jammy"
 # The one package of the graphics repository that ROCm needs. Debian's libdrm stands in for AMD's.
@@ -49,7 +50,9 @@ def write_repositories(release, contents, suite, folder, settings):
     build = f"{version.major}{version.minor:02}{version.patch or 0:02}-104~22.04"
     for name, package in release.packages.items():
         if not package.system:
-            share(contents / name, staging / name / f"opt/rocm-{version.full}")
+            # A copy, because tar fails if another test links to a file while it is being read.
+            place = staging / name / f"opt/rocm-{version.full}"
+            shutil.copytree(contents / name, place, symlinks=True)
             number = f"{package.version or version.full}.{build}"
             make_deb(staging / name, rocm, name, number, ", ".join(package.depends))
     make_deb(staging / _DRM, graphics, _DRM, f"1:2.4.113.{build}")
