@@ -20,7 +20,7 @@ class Answering:
     def flags_for(self, *libraries):
         return []
 
-    def compile(self, source, *flags, compiler):
+    def compile(self, source, *flags):
         return Path(source.stem)
 
     def run(self, program):

@@ -46,7 +46,7 @@ LAYERS = (
 
 
 def checks(environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
-    yield from _descriptors(environment, product.version)
+    yield from host_checks(environment, product)
     yield from on_gpus(environment, product.targets, "MIOpen", layer_checks)
 
 
@@ -106,12 +106,12 @@ def _own_settings(device: Device, program: Path) -> Outcome:
     )
 
 
-def _descriptors(environment: TestEnvironment, version: str) -> Iterator[Outcome]:
-    flags = environment.flags_for("MIOpen")
-    program = environment.compile(_FOLDER / "descriptors.cpp", *flags, compiler="g++")
+def host_checks(environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
+    """Ask MIOpen the questions that need no GPU."""
+    program = environment.compile(_FOLDER / "descriptors.c", *environment.flags_for("MIOpen"))
     answers = dict(line.partition(" ")[::2] for line in environment.run(program).splitlines())
     for check, answer, expected in (
-        ("MIOpen's version", "version", version),
+        ("MIOpen's version", "version", product.version),
         ("tensor descriptor", "tensor", " ".join(map(str, _STRIDES_AND_BYTES))),
         ("convolution shape", "convolution", " ".join(map(str, _OUTPUT_SHAPE))),
     ):
