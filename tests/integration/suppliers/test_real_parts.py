@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
 def test_make_compiles_the_real_magma_with_the_hipcc_of_rocm_5_4(settings, tmp_path):
-    """This compiles all of MAGMA, which takes about an hour of CPU when ccache has none of it."""
+    """This compiles all of MAGMA, which takes about 20 CPU-minutes when ccache has none of it."""
     user = User(tmp_path)
     with serve(amd_folder(*real_5_4(settings), "noble", settings)) as server:
         variables = {"ROCFORGE_AMD_REPOSITORY": server.url, "PYTORCH_ROCM_ARCH": "gfx90a"}
