@@ -37,7 +37,8 @@ def run_on_cluster(
             'Install the dask extra: pip install ".[dask]" in the checkout.',
         ) from error
     # Dask would log a lost scheduler with a traceback, and that is reported below.
-    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+    for logger in ("distributed", "distributed.client"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(scheduler, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
