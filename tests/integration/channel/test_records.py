@@ -84,6 +84,7 @@ _ZEROS = bytes(1 << 20)
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_package_over_two_gib_is_indexed_and_installed(package, settings, tmp_path):
     small, mebibytes = package("large"), 2049
     large = tmp_path / small.name

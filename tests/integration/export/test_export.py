@@ -116,6 +116,7 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
     assert {line.partition(",")[0] for line in record} == names_in(wheel)
 
 
+@pytest.mark.slow
 def test_a_system_without_that_python_tests_the_wheel_in_conda_forge_s(export, monkeypatch):
     monkeypatch.setattr(interpreter, "SYSTEM_PATH", "/nowhere")
     assert details(export("wheel"))["pip install"] == f"into conda-forge's Python {PYTHON}"

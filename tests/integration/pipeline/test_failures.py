@@ -33,6 +33,7 @@ def compiled(log):
     return int(re.search(r"Misses: +(\d+)", log.read_text())[1])
 
 
+@pytest.mark.slow
 def test_kill_9_loses_no_object_and_a_patch_recompiles_only_its_file(user, settings, tmp_path):
     source = standin_magma(tmp_path / "never compiled before")
     with (source / "control/magma_internal.h").open("a") as header:
