@@ -25,10 +25,10 @@ CHOICES = (
     (r"/torch_hip_kernels\.dir/", "kernels.h"),
     (r"/torch_hip\.dir/", "hip.h"),
     (r"/(torch_python|functorch)\.dir/", "python.h"),
-    (r"/torch_cpu\.dir/.*\.DEFAULT\.cpp", "vector.h"),
+    (r"/torch_cpu\.dir/.*\.(DEFAULT|AVX2|AVX512)\.cpp", "vector.h"),
     (r"/torch_cpu\.dir/.*/torch/csrc/api/", "api.h"),
     (r"/torch_cpu\.dir/.*/torch/csrc/", "jit.h"),
-    (r"/torch_cpu\.dir/.*/aten/(?!.*\.AVX)", "aten.h"),
+    (r"/torch_cpu\.dir/.*/aten/", "aten.h"),
 )
 PER_FILE_OPTIONS = ("-o", "-MF", "-MT", "-MQ")
 IRRELEVANT = re.compile(r"-c|-MD|-W[^,]+")

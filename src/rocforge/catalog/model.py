@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from rocforge.catalog.ranges import ANY_VERSION, VersionRange
 from rocforge.catalog.targets import GpuTarget
@@ -53,6 +53,15 @@ class System(Entry, frozen=True):
     amd_suite: str | None = None
 
 
+class Submodule(Entry, frozen=True):
+    """A Debian source package that stands where a source has lost one of its git submodules."""
+
+    suite: str
+    package: str
+    sha256: Sha256
+    file: str = "*.orig.tar.*"
+
+
 class Source(Entry, frozen=True):
     """One version of a product: where its code comes from, and what it works with."""
 
@@ -64,6 +73,8 @@ class Source(Entry, frozen=True):
     commit: str | None = None
     """In the catalog this is any git ref. Once the source has been fetched, it is a commit."""
     path: str | None = None
+    submodules: Mapping[str, Submodule] = field(default_factory=dict)
+    """What is unpacked into a Debian source before it is patched, by the folder that it fills."""
     patches: tuple[Path, ...] = ()
     alternative: str | None = None
     """The key of another copy of the same version, for when this one is out of reach."""
@@ -80,14 +91,20 @@ class Source(Entry, frozen=True):
         return bool(self.url or self.debian or self.git)
 
     @property
+    def additions(self) -> dict[str, Submodule]:
+        """Its submodules, and Debian's packaging if that holds code, by the folder of each."""
+        if not self.debian or "packaging_sha256" not in self.debian:
+            return dict(self.submodules)
+        suite, package, sha256 = (self.debian[k] for k in ("suite", "package", "packaging_sha256"))
+        return {"debian": Submodule(suite, package, sha256, "*.debian.tar.*"), **self.submodules}
+
+    @property
     def debian_files(self) -> dict[str, Mapping[str, str]]:
         """Where each of its files is in Debian's archive, by SHA-256."""
         if not self.debian:
             return {}
-        files = {str(self.sha256): self.debian}
-        if packaging := self.debian.get("packaging_sha256"):
-            files[packaging] = {**self.debian, "file": "*.debian.tar.*"}
-        return files
+        added = {part.sha256: structs.asdict(part) for part in self.additions.values()}
+        return {str(self.sha256): self.debian, **added}
 
     def __str__(self) -> str:
         if self.debian:

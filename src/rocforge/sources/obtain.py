@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -80,8 +80,8 @@ def obtain_source(
     if source.path and (folder := Path(source.path)).is_dir():
         head = last_commit(folder)
         return replace(source, sha256=_hash_of_folder(folder), commit=head[0] if head else None)
-    if source.debian and "packaging_sha256" in source.debian:
-        return _with_packaging(source, source.debian, settings, progress)
+    if source.additions:
+        return _with_additions(source, settings, progress)
     if source.sha256 and not source.path:
         return _download(source, alternative, settings, progress)
 
@@ -161,19 +161,19 @@ def _download(
         return _download(alternative, None, settings, progress)
 
 
-def _with_packaging(
-    source: Source, where: Mapping[str, str], settings: Settings, progress: Progress
-) -> Source:
-    """A folder that has Debian's debian/ in it too, where some bundled libraries are kept."""
-    digest = where["packaging_sha256"]
+def _with_additions(source: Source, settings: Settings, progress: Progress) -> Source:
+    """Unpack a Debian source, and into it the other archives that hold its bundled libraries."""
 
     def make(place: Path) -> None:
         with progress.step(f"Fetching {source}"):
             _unpack(_fetch(source, settings, progress), place)
-            packaging = replace(source, debian=source.debian_files[digest], sha256=digest)
-            _unpack(_fetch(packaging, settings, progress), place, "source/debian")
+            for folder, part in source.additions.items():
+                archive = fetch_source(
+                    part.suite, part.package, part.file, part.sha256, settings, progress
+                )
+                _unpack(archive, place, f"source/{folder}")
 
-    name = cache.digest(str(source.sha256), digest)
+    name = cache.digest(*source.debian_files, *source.submodules)
     folder = cache.ensure(settings.cache / "sources" / name, make, progress)
     return replace(source, path=str(folder / "source"))
 

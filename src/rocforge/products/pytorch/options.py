@@ -16,18 +16,18 @@ _PROFILES: Mapping[Profile, Options] = {
             "JOB_MEGABYTES": "2500",
             "LAST_FLAGS": "-O0",
             "PRECOMPILE": "1",
-            "CMAKE_DISABLE_FIND_PACKAGE_AVX": "ON",
         },
-        "torch_left_out": {
-            "optimisation and AVX kernels": {"off": [], "reason": "This is the quick profile."}
-        },
+        "torch_left_out": {"optimisation": {"off": [], "reason": "This is the quick profile."}},
     },
 }
-_DISTRIBUTED = ("USE_DISTRIBUTED", "USE_GLOO", "USE_NCCL", "USE_RCCL", "USE_TENSORPIPE")
-_WITH_RCCL = {"torch_settings": dict.fromkeys((*_DISTRIBUTED, "USE_SYSTEM_NCCL"), "1")}
+_RCCL = ("USE_NCCL", "USE_RCCL")
+_WITH_RCCL = {"torch_settings": dict.fromkeys((*_RCCL, "USE_SYSTEM_NCCL"), "1")}
 _WITHOUT_RCCL = {
     "torch_left_out": {
-        "torch.distributed": {"off": list(_DISTRIBUTED), "reason": "This ROCm has no RCCL."}
+        "torch.distributed's nccl back end": {
+            "off": list(_RCCL),
+            "reason": "This ROCm has no RCCL. The gloo back end works without it.",
+        }
     }
 }
 
