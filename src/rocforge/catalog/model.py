@@ -73,6 +73,10 @@ class Source(Entry, frozen=True):
     commit: str | None = None
     """In the catalog this is any git ref. Once the source has been fetched, it is a commit."""
     path: str | None = None
+    pypi: str | None = None
+    """A project whose wheels are packaged as they are, in place of a source."""
+    wheels: Mapping[str, Sha256] = field(default_factory=dict)
+    """The hash of that project's wheel for each Python."""
     submodules: Mapping[str, Submodule] = field(default_factory=dict)
     """What is unpacked into a Debian source before it is patched, by the folder that it fills."""
     patches: tuple[Path, ...] = ()
@@ -88,7 +92,7 @@ class Source(Entry, frozen=True):
 
     @property
     def is_remote(self) -> bool:
-        return bool(self.url or self.debian or self.git)
+        return bool(self.url or self.debian or self.git or self.pypi)
 
     @property
     def additions(self) -> dict[str, Submodule]:
@@ -109,6 +113,8 @@ class Source(Entry, frozen=True):
     def __str__(self) -> str:
         if self.debian:
             return f"Debian's source package {self.debian['package']} ({self.debian['suite']})"
+        if self.pypi:
+            return f"PyPI's wheel of {self.pypi} {self.version}"
         return f"{self.git}@{self.commit}" if self.git else str(self.url or self.path)
 
 
@@ -148,6 +154,8 @@ class ProductEntry(Entry, frozen=True):
     per_python: bool = False
     nightlies: bool = False
     """Whether a source that the user brings is versioned X.Y.Z.devYYYYMMDD."""
+    tested_with: tuple[str, ...] = ()
+    """Packages from conda-forge that its smoke test needs, and its users may not."""
     version_file: str | None = None
     version_pattern: str = ""
     """Finds the three numbers of the product's version in `version_file`."""
@@ -166,7 +174,7 @@ class Release(Entry, frozen=True):
     glibc: GlibcVersion | None = None
     """The glibc that the supplier's libraries need, where that is older than the system's."""
     binaries: tuple[str, ...] = ()
-    """The products that the supplier has built, which FROM=binary can repackage."""
+    """The products that the supplier has built. One that has no source is always repackaged."""
     repackaged: tuple[str, ...] = ()
     """Those of `binaries` that are repackaged when the user gives no FROM."""
     versions: Mapping[str, Version] = field(default_factory=dict)

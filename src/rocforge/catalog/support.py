@@ -31,6 +31,8 @@ def support_markdown(catalog: Catalog) -> str:
 def _entry(catalog: Catalog, release: Release) -> dict[str, Any]:
     sources = {name: catalog.sources[name][key] for name, key in sorted(release.sources.items())}
     pythons = {python for source in sources.values() for python in source.python}
+    versions = dict.fromkeys(release.binaries, release.version.full)
+    versions |= {name: source.version for name, source in sources.items()}
     return {
         "rocm": release.version.release,
         "version": release.version.full,
@@ -38,7 +40,7 @@ def _entry(catalog: Catalog, release: Release) -> dict[str, Any]:
         "targets": [str(target) for target in release.targets],
         "python": sorted(pythons, key=lambda version: int(version.partition(".")[2])),
         "products": {
-            name: {"version": source.version, "status": release.tried.get(name, UNTRIED)}
-            for name, source in sources.items()
+            name: {"version": version, "status": release.tried.get(name, UNTRIED)}
+            for name, version in sorted(versions.items())
         },
     }

@@ -42,8 +42,12 @@ def validated(catalog: Catalog, examples: Options) -> Catalog:
 def _check_source(product: str, key: str, catalog: Catalog) -> None:
     siblings = catalog.sources[product]
     source, title = siblings[key], f'[source.{product}."{key}"]'
-    if sum(map(bool, (source.url, source.git, source.debian, source.path))) != 1:
-        raise InputError(f"{title} needs exactly one of url, git, debian and path.")
+    if sum(map(bool, (source.url, source.git, source.debian, source.path, source.pypi))) != 1:
+        raise InputError(f"{title} needs exactly one of url, git, debian, pypi and path.")
+    if source.pypi and (lacking := [each for each in source.python if each not in source.wheels]):
+        raise InputError(f"{title} needs the SHA-256 of its wheel for Python {lacking[0]}.")
+    if source.submodules and not source.debian:
+        raise InputError(f"{title} has submodules, which only a source from Debian can take.")
     if source.git and not source.commit:
         raise InputError(f"{title} needs a commit, which may be a tag or a branch.")
     if source.debian and not ({"suite", "package", "file"} <= set(source.debian) and source.sha256):
@@ -59,7 +63,7 @@ def _release(release: Release, catalog: Catalog) -> Release:
     _require_known([*release.sources, *release.binaries], catalog.products, "product")
     _require_known(release.repackaged, release.binaries, "binary")
     for product, key in release.sources.items():
-        _require_known([key], catalog.sources[product], f"source of {product}")
+        _require_known([key], catalog.sources.get(product, ()), f"source of {product}")
     return structs.replace(release, os=catalog.system(release.os).name)
 
 

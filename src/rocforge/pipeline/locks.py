@@ -121,7 +121,9 @@ def debian_sources(catalog: Catalog) -> dict[str, Mapping[str, str]]:
 
 def graphs_of(release: Release, catalog: Catalog) -> Iterator[Graph]:
     """Yield a graph for each way in which Debian's `release` can build each product."""
-    for name, origin in product(release.sources, (None, *Origin)):
+    for name, origin in product(
+        dict.fromkeys([*release.sources, *release.binaries]), (None, *Origin)
+    ):
         request = Request(name, release.version, supplier=Supplier.DEBIAN, origin=origin)
         with suppress(InputError):
             yield resolve(request, catalog, [DebianSupplier()])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rocforge.catalog.model import CxxAbi
+from rocforge.catalog.model import CxxAbi, Origin
 from rocforge.channel.admission import SUMMARY
 from rocforge.channel.index import Cause
 from rocforge.channel.ranking import require_outranking
@@ -58,6 +58,8 @@ class MatrixJob:
         names = ("rocm", "arch", "python", "from", "profile", "with", "glibc")
         options = {
             **{name: fields[name] for name in names},
+            # No value of FROM says that some products are compiled and others repackaged by default.
+            "from": graph.origin if node.source and node.origin is Origin.BINARY else node.origin,
             "supplier": not graph.supplier_is_default and graph.platform.supplier,
             "os": not graph.system_is_default and graph.platform.system.name,
             "build-number": node.build_number,

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +29,7 @@ from rocforge.suppliers.registry import provide_rocm
 from rocforge.suppliers.space import working_space
 from rocforge.system import cache, housekeeping
 from rocforge.system.workspace import require_usable_folders, workspace
-from rocforge.verify.report import read_report, write_report
+from rocforge.verify.report import Report, read_report, write_report
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
         glibc_floor.check_supplied(graph, progress)
         recipes = render(graph, RecipeContext(job.builder.name, tool_requirements=()))
         packages = [job.output / SUBDIR / recipe.file_name for recipe in recipes]
-        if _are_verified(packages, job.output):
+        verified = _passing_reports(packages, job.output)
+        if len(verified) == len(packages):
             for recipe, package in zip(recipes, packages, strict=True):
                 glibc_floor.check_built(recipe, package, settings, progress)
             progress.note("==> Everything is already built and tested")
@@ -64,7 +65,7 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
                     product_named(node.name).preflight(node, rocm, settings)
         with workspace(settings) as place:
             site = BuildSite(rocm, place, place.folder / "staging", job.jobs, settings, progress)
-            _build_and_verify(job, graph, recipes, site)
+            _build_and_verify(job, graph, recipes, verified, site)
     housekeeping.trim(settings, keep_since=started - 1)
     return packages
 
@@ -94,29 +95,42 @@ def _provide(job: Job, settings: Settings, progress: Progress) -> RocmInstall:
         raise MachineError(error.cause, "\n".join(filter(None, steps))) from error
 
 
-def _are_verified(packages: Sequence[Path], output: Path) -> bool:
-    if not all(package.is_file() for package in packages):
-        return False
+def _passing_reports(packages: Sequence[Path], output: Path) -> dict[str, Report]:
+    """Return, by file name, the reports of those packages that `output` holds and that passed."""
+    if not (present := [package for package in packages if package.is_file()]):
+        return {}
     try:
         records = add_to_folder(output, [])
-        reports = [read_report(package) for package in packages]
+        reports = {package.name: read_report(package) for package in present}
     except InputError:
-        return False  # something was damaged, and building again replaces it
-    return all(
-        report
+        return {}  # something was damaged, and building again replaces it
+    return {
+        name: report
+        for name, report in reports.items()
+        if report
         and report.audit_passed
         and report.smoke_passed
-        and report.sha256 == records.get(report.file, {}).get("sha256")
-        for report in reports
-    )
+        and report.sha256 == records.get(name, {}).get("sha256")
+    }
 
 
-def _build_and_verify(job: Job, graph: Graph, recipes: Sequence[Recipe], site: BuildSite) -> None:
+def _build_and_verify(
+    job: Job,
+    graph: Graph,
+    recipes: Sequence[Recipe],
+    verified: Mapping[str, Report],
+    site: BuildSite,
+) -> None:
     folder, progress = site.workspace.folder, site.progress
     cache.require_space(folder, working_space(graph, site.rocm.size), "Building")
     build_packages(recipes, job.builder, site, job.published)
-    reports = verify_build(graph, recipes, site.channel, folder / "test", site.settings, progress)
     staged = [site.channel / SUBDIR / recipe.file_name for recipe in recipes]
+    # A report counts only for the very bytes that were staged, which the cache may have made anew.
+    records = add_to_folder(site.channel, [])
+    same = {name: each for name, each in verified.items() if each.sha256 == records[name]["sha256"]}
+    reports = verify_build(
+        graph, recipes, same, site.channel, folder / "test", site.settings, progress
+    )
     for package in staged:
         write_report(package, reports[package.name])
     add_to_folder(job.output, staged)

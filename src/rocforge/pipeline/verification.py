@@ -1,7 +1,7 @@
 """Verifying conda packages: those of a build, or one that was built earlier or elsewhere."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,7 @@ _NOTHING_ADDED = "Nothing was added to the channel."
 def verify_build(
     graph: Graph,
     recipes: Sequence[Recipe],
+    verified: Mapping[str, Report],
     channel: Path,
     folder: Path,
     settings: Settings,
@@ -42,13 +43,10 @@ def verify_build(
 ) -> dict[str, Report]:
     """Install and verify each set of packages, and return their reports by file name.
 
-    Any failure raises CheckFailedError, so all of the reports are passing ones.
+    A product whose packages are all among `verified` is audited with the rest, but is not
+    smoke-tested again. Any failure raises CheckFailedError, so all of the reports are passing ones.
     """
-    platform = graph.platform
-    products = [
-        TestedProduct(node.name, node.version, platform.rocm, ()) for node in graph.products
-    ]
-    reports: dict[str, Report] = {}
+    platform, reports = graph.platform, dict(verified)
     for targets in platform.target_sets:
         for python in graph.root.pythons or [None]:
             members = [
@@ -58,10 +56,14 @@ def verify_build(
                 and recipe.python in (None, python)
                 and not recipe.required_gpu
             ]
+            new = [recipe for recipe in members if recipe.file_name not in verified]
+            if not new:
+                continue
+            nodes = {recipe.node.name: recipe.node for recipe in new if recipe.node}.values()
             title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
             with progress.step(f"Testing the packages for {title}"):
                 environment = create_test_environment(
-                    [recipe.spec for recipe in members],
+                    [*(recipe.spec for recipe in members), *_tested_with(n.name for n in nodes)],
                     channel,
                     platform.supplier,
                     platform.system,
@@ -69,18 +71,27 @@ def verify_build(
                     settings,
                     progress,
                 )
-                tests = {recipe.name: recipe.tests for recipe in members if recipe.tests}
                 result = _verify_installed(
-                    environment, targets, products, tests, settings, progress
+                    environment,
+                    targets,
+                    [
+                        TestedProduct(n.name, n.version, platform.rocm, ())
+                        for n in nodes
+                        if n.product
+                    ],
+                    {recipe.name: recipe.tests for recipe in new if recipe.tests},
+                    settings,
+                    progress,
+                    with_libraries=any(node.component.libraries for node in nodes),
                 )
                 result.require_passed("The packages", _NOTHING_ADDED)
-                for recipe in members:
+                for recipe in new:
                     report = _report(
                         recipe, platform.rocm, environment.packages[recipe.name], result
                     )
                     reports.setdefault(recipe.file_name, report)
                 remove_tree(folder)
-    return reports | verify_choices(recipes, reports, channel, settings)
+    return verify_choices(recipes, reports, channel, settings) | reports
 
 
 def verify_package(
@@ -94,7 +105,7 @@ def verify_package(
     built = PackageInfo.read(package)
     with in_use(settings), workspace(settings) as place, progress.step(f"Testing {package.name}"):
         environment = create_test_environment(
-            [built.spec],
+            [built.spec, *_tested_with([built.subject.product])],
             channel_of(built.path, place.folder / "channel"),
             built.supplier,
             built.system,
@@ -142,6 +153,8 @@ def _verify_installed(
     recipe_tests: Mapping[str, Sequence[str]],
     settings: Settings,
     progress: Progress,
+    *,
+    with_libraries: bool = True,
 ) -> Verification:
     def test(gpus: Sequence[GpuTarget]) -> Iterator[Outcome]:
         checks = {
@@ -154,9 +167,14 @@ def _verify_installed(
         checks[old_glibc.TITLE] = old_glibc.checks(
             environment, libraries.packaged(environment), settings, progress, repeated
         )
-        return smoke_test(environment, gpus, checks, recipe_tests)
+        return smoke_test(environment, gpus, checks, recipe_tests, with_libraries=with_libraries)
 
     return verify(environment.prefix, targets, test, environment.folder, progress)
+
+
+def _tested_with(components: Iterable[str]) -> list[str]:
+    products = load_catalog().products
+    return [spec for name in components if name in products for spec in products[name].tested_with]
 
 
 def _on_old_glibc(tested: TestedProduct, environment: TestEnvironment) -> Iterator[Outcome]:

@@ -69,6 +69,8 @@ def _whereabouts(source: Source) -> str:
         version = source.debian.get("version", source.version)
         place = f"The upstream archive in Debian's source package {source.debian['package']}"
         place += f", version {version}, without Debian's patches"
+        for folder, part in source.submodules.items():
+            place += f"; {folder} is that of {part.package} in {part.suite} ({part.sha256})"
     elif source.is_remote:
         place = redact(str(replace(source, path=None)))
     else:

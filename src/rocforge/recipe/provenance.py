@@ -62,9 +62,13 @@ def provenance_of(
     }
 
 
-def _source(source: Source) -> dict[str, str | None]:
+def _source(source: Source) -> dict[str, Any]:
     origin = redact(str(replace(source, path=None))) if source.is_remote else "local"
-    return {"origin": origin, "sha256": source.sha256, "commit": source.commit}
+    submodules = {folder: part.sha256 for folder, part in source.submodules.items()}
+    parts = {"submodules": submodules, "wheels": source.wheels}
+    return {"origin": origin, "sha256": source.sha256, "commit": source.commit} | {
+        name: hashes for name, hashes in parts.items() if hashes
+    }
 
 
 def _identity(node: Node) -> str:

@@ -168,6 +168,7 @@ class Graph:
     supplier_is_default: bool = True
     system_is_default: bool = True
     patch_is_named: bool = False
+    origin: Origin | None = None
 
     @property
     def platform(self) -> Platform:

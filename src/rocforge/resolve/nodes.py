@@ -46,9 +46,7 @@ class NodeMaker:
     def _product(self, name: str) -> Node:
         request, product = self._request, self._catalog.products[name]
         if name not in self._offer.release.sources:
-            raise InputError(
-                f"{self._supplied} cannot build {name}.", "Use another supplier or release."
-            )
+            return self._without_source(name)
         is_root = name == request.product
         source = choose_source(name, request.versions.get(name), self._offer, self._catalog)
         if is_root and request.source:
@@ -69,9 +67,26 @@ class NodeMaker:
             is_custom=is_root and request.source is not None,
             is_chosen=name in request.versions,
             patches=(*site_patches, *(request.patches if is_root else ())),
-            profile=request.profile,
+            profile=node.profile if source.pypi else request.profile,
             pythons=(request.pythons or source.python[-1:]) if product.per_python else (),
             cxx_abi=request.cxx_abi if is_root else node.cxx_abi,
+        )
+
+    def _without_source(self, name: str) -> Node:
+        request, is_root = self._request, name == self._request.product
+        if name not in self._offer.release.binaries:
+            raise InputError(
+                f"{self._supplied} cannot build {name}.", "Use another supplier or release."
+            )
+        if name in request.versions or (is_root and (request.source or request.patches)):
+            raise InputError(
+                f"{name} is always repackaged, so it takes no source, patch or other version.",
+                "Leave out --source, --patch and --with.",
+            )
+        return replace(
+            self._library(name),
+            product=self._catalog.products[name],
+            build_number=request.build_number * is_root,
         )
 
     def _is_compiled(self, name: str) -> bool:

@@ -58,6 +58,7 @@ def _graph(request: Request, catalog: Catalog, supplier: Offering, offer: Offer)
         libraries={n: maker.node(n) for n in catalog.components if n not in catalog.products},
         library_rules=tuple(r for r in catalog.rules if r.set.keys() & {"from_conda", "private"}),
         system_is_default=request.system is None,
+        origin=request.origin,
         patch_is_named=request.rocm.patch is not None,
     )
     for name in request.versions.keys() - {node.name for node in graph.products}:

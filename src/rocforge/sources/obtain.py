@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -22,34 +22,40 @@ from rocforge.settings import Settings
 from rocforge.sources.git import checkout, last_commit, resolve_ref
 from rocforge.sources.pins import Pin
 from rocforge.sources.versions import declared_version
+from rocforge.sources.wheels import fetch_wheels
 from rocforge.system import cache
 from rocforge.system.download import cached, fetch
 
 
 def with_sources(graph: Graph, settings: Settings, progress: Progress) -> Graph:
     """The graph with every source of the catalog's fetched. A user's own is by now identified."""
-
-    def fetched(node: Node) -> Node:
-        if not node.source or node.is_custom:
-            return node
-        source = obtain_source(node.source, node.alternative, settings, progress)
-        return dataclasses.replace(node, source=source)
-
-    return graph.map(fetched)
+    return _with_each_source(graph, lambda node, source: _fetched(node, source, settings, progress))
 
 
 def with_addressable_sources(graph: Graph, settings: Settings, progress: Progress) -> Graph:
     """The graph with only those sources fetched that conda-build could not fetch by itself."""
 
-    def addressable(node: Node) -> Node:
-        if not node.source or node.is_custom:
-            return node
-        source = _as_pinned(node.source, settings)
-        if source.debian or source.path:
-            source = obtain_source(source, node.alternative, settings, progress)
-        return dataclasses.replace(node, source=source)
+    def addressable(node: Node, source: Source) -> Source:
+        source = _as_pinned(source, settings)
+        return source if source.url or source.git else _fetched(node, source, settings, progress)
 
-    return graph.map(addressable)
+    return _with_each_source(graph, addressable)
+
+
+def _with_each_source(graph: Graph, change: Callable[[Node, Source], Source]) -> Graph:
+    return graph.map(
+        lambda node: (
+            dataclasses.replace(node, source=change(node, node.source))
+            if node.source and not node.is_custom
+            else node
+        )
+    )
+
+
+def _fetched(node: Node, source: Source, settings: Settings, progress: Progress) -> Source:
+    if source.pypi:
+        return replace(source, path=str(fetch_wheels(source, node.pythons, settings, progress)))
+    return obtain_source(source, node.alternative, settings, progress)
 
 
 def identify_source(

@@ -73,9 +73,9 @@ class TorchOptions:
     def imports(self, python: str) -> list[str]:
         # What was built with NumPy 2 also runs with NumPy 1.
         numpy = self.options["torch_numpy"].replace(">=2,", "")
-        return [f"python {python}.*", *_abi(python), numpy, *sorted(self.options["torch_imports"])]
+        return [*python_requirements(python), numpy, *sorted(self.options["torch_imports"])]
 
 
-def _abi(python: str) -> list[str]:
+def python_requirements(python: str) -> list[str]:
     suffix = "m" if python == "3.7" else ""
-    return [f"python_abi {python}.* *_cp{python.replace('.', '')}{suffix}"]
+    return [f"python {python}.*", f"python_abi {python}.* *_cp{python.replace('.', '')}{suffix}"]

@@ -29,6 +29,8 @@ def smoke_test(
     targets: Sequence[GpuTarget],
     product_checks: Mapping[str, Iterator[Outcome]],
     recipe_tests: Mapping[str, Sequence[str]],
+    *,
+    with_libraries: bool = True,
 ) -> Iterator[Outcome]:
     """Run the recipes' test commands, the checks of every library, and then each product's own.
 
@@ -37,10 +39,9 @@ def smoke_test(
     """
     if recipe_tests:
         yield _recipe_tests(environment, recipe_tests)
-    for name, suite in {
-        "libraries": libraries.checks(environment, targets),
-        **product_checks,
-    }.items():
+    if with_libraries:
+        yield from _until_failure("libraries", libraries.checks(environment, targets))
+    for name, suite in product_checks.items():
         yield from _until_failure(name, suite)
 
 

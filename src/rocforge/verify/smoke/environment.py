@@ -66,6 +66,15 @@ class TestEnvironment:
     dry_run: DryRun = DryRun.OPTIONAL
     _compiled: dict[Path, tuple[object, ...]] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def activated(self) -> dict[str, str]:
+        """The variables of a shell in which the environment was activated."""
+        return {"PATH": f"{self.prefix}/bin:{self._system_path}", "CONDA_PREFIX": str(self.prefix)}
+
+    @property
+    def _system_path(self) -> str:
+        return SYSTEM_PATH if self.sandbox.root != Path("/") else os.environ.get("PATH", "")
+
     def run(
         self,
         *argv: str | Path,
@@ -79,10 +88,9 @@ class TestEnvironment:
         It goes through the launcher if `launched`, and with `own_gpus` it gets the variables by
         which the user has chosen among the machine's GPUs.
         """
-        path = SYSTEM_PATH if self.sandbox.root != Path("/") else os.environ.get("PATH", "")
         variables = {
             **{name: os.environ[name] for name in _GPU_SETTINGS if own_gpus and name in os.environ},
-            "PATH": path,
+            "PATH": self._system_path,
             "HOME": str(self.folder),
             "LC_ALL": "C.UTF-8",
             **(env or {}),

@@ -81,7 +81,7 @@ class Device:
         except ProgramFailedError as error:
             return self.outcome(name, False, error.cause)
         if self.executes:
-            return self.outcome(name, *_judge_numbers(output, tolerance))
+            return self.outcome(name, *judge_numbers(output, tolerance, "the CPU"))
         width = dry_run.wavefront_size(self.target) if one_wavefront_wide else None
         return self.outcome(name, *_judge_dispatches(dry_run.read_dispatches(log), kernels, width))
 
@@ -181,13 +181,14 @@ def _gpus_in(output: str) -> list[str]:
     return re.findall(r"^gpu (\S+)$", output, re.MULTILINE)
 
 
-def _judge_numbers(output: str, tolerance: float) -> tuple[bool, str]:
+def judge_numbers(output: str, tolerance: float, reference: str) -> tuple[bool, str]:
+    """Say whether each "difference X" that a program printed is allowed, and describe the worst."""
     lines = re.findall(r"^difference (\S+)(.*)$", output, re.MULTILINE)
     if not lines:
         return False, "the program compared no numbers"
     differences = [(float(number), work.rstrip()) for number, work in lines]
     worst, work = max(differences, key=lambda pair: (math.isnan(pair[0]), pair[0]))
-    detail = f"differs from the CPU by {worst:.1e}{work}; {tolerance:.0e} is allowed"
+    detail = f"differs from {reference} by {worst:.1e}{work}; {tolerance:.0e} is allowed"
     return worst <= tolerance, detail
 
 

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Builds a Python package against the installed PyTorch, with the compiler that users would take.
+set -euo pipefail
+
+# shellcheck source=recipes/common/rocm.sh
+source "$RECIPE_DIR/rocm.sh"
+
+use_ccache
+mkdir "$SRC_DIR/compilers"
+ln -s "$(command -v ccache)" "$SRC_DIR/compilers/clang"
+ln -s "$(command -v ccache)" "$SRC_DIR/compilers/clang++"
+export CCACHE_PATH=$PREFIX/lib/rocforge/hipcc/bin
+export CC=$SRC_DIR/compilers/clang CXX=$SRC_DIR/compilers/clang++
+export PYTORCH_NVCC="ccache $PREFIX/bin/hipcc"
+
+# libtorch's templates are mangled as GCC does it, and as clang did before 18.
+export CFLAGS="$OPTIMISATION -w -fclang-abi-compat=17" LDFLAGS=-Wl,--strip-all
+export CXXFLAGS=$CFLAGS HIPCC_COMPILE_FLAGS_APPEND=$CFLAGS
+export LDSHARED="$CC -shared" LDCXXSHARED="$CXX -shared"
+
+export ROCM_HOME=$PREFIX PYTORCH_ROCM_ARCH=${GPU_TARGETS//,/;}
+export MAX_JOBS=$CPU_COUNT CMAKE_BUILD_PARALLEL_LEVEL=$CPU_COUNT
+export BUILD_VERSION=$PKG_VERSION PYTHONUTF8=1
+unset GPU_TARGETS
+
+"$PYTHON" setup.py bdist_wheel --compression=stored
+"$PYTHON" -m pip install --no-deps --no-index --no-compile --find-links=dist --pre "$PKG_NAME"
+
+rocforge-python "$RECIPE_DIR/finish.py" "$SP_DIR/$PKG_NAME"
+repack notices
+repack lower

@@ -1,0 +1,51 @@
+"""`python checks.py WORK DEVICE`: compiles something, and prints how far it is from eager PyTorch.
+
+On the dry-run GPU whatever is read back is arbitrary, so nothing here branches on a result.
+"""
+
+import sys
+
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
+
+
+@triton.jit
+def add_blocks(first, second, out, size: tl.constexpr):
+    places = tl.program_id(0) * size + tl.arange(0, size)
+    tl.store(out + places, tl.load(first + places) + tl.load(second + places))
+
+
+def kernel(device, function=add_blocks):
+    first, second = torch.randn(2, 256)
+    out = torch.empty(256, device=device)
+    function[(2,)](first.to(device), second.to(device), out, size=128)
+    return [(out, first + second)]
+
+
+def interpreted(device):
+    """Run the kernel in Triton's interpreter, which is part of its compiled library."""
+    return kernel(device, InterpretedFunction(add_blocks.fn))
+
+
+def compiled(device):
+    """Inductor makes a reduction of the forward pass, and elementwise work of the backward one."""
+
+    def loss(values):
+        return (values.sin() * values).sum()
+
+    def with_gradient(function, values):
+        result = function(values.requires_grad_())
+        return [result, *torch.autograd.grad(result, values)]
+
+    values = torch.randn(8, 32)
+    ours = with_gradient(torch.compile(loss, fullgraph=True), values.clone().to(device))
+    return zip(ours, with_gradient(loss, values))
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    work = {each.__name__: each for each in (kernel, interpreted, compiled)}[sys.argv[1]]
+    for result, expected in work(sys.argv[2]):
+        print("difference", ((result.cpu() - expected).abs().max() / expected.abs().max()).item())
