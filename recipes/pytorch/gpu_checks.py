@@ -61,8 +61,22 @@ def lstm(device):
     return with_gradients(output, model.parameters())
 
 
-def training(device, lower_precision=contextlib.nullcontext):
-    """Return how one step moves each parameter. The layers are smooth, so rounding stays small."""
+def jiterator(device):
+    """PyTorch compiles this kernel with hiprtc when it is first used."""
+    return [torch.special.i0e(random(device, 64))]
+
+
+def step(model, inputs, lower_precision):
+    """Return how one step moves the parameters. The layers are smooth, so rounding stays small."""
+    before = nn.utils.parameters_to_vector(model.parameters())
+    with torch.autocast("cuda", enabled=lower_precision and inputs.is_cuda):
+        loss = functional.cross_entropy(model(inputs), torch.arange(8).to(inputs.device))
+    loss.backward()
+    torch.optim.SGD(model.parameters(), lr=1).step()
+    return [loss, nn.utils.parameters_to_vector(model.parameters()) - before]
+
+
+def training(device, lower_precision=False):
     model = nn.Sequential(
         nn.Conv2d(3, 8, 3, bias=False),
         nn.BatchNorm2d(8),
@@ -70,19 +84,22 @@ def training(device, lower_precision=contextlib.nullcontext):
         nn.AvgPool2d(2),
         nn.Flatten(),
         nn.Linear(8 * 3 * 3, 8),
-    ).to(device)
-    before = [parameter.detach().clone() for parameter in model.parameters()]
-    images, labels = random(device, 8, 3, 8, 8), torch.arange(8).to(device)
-    with lower_precision():
-        loss = functional.cross_entropy(model(images), labels)
-    loss.backward()
-    torch.optim.SGD(model.parameters(), lr=1).step()
-    return [loss, *(parameter - before[i] for i, parameter in enumerate(model.parameters()))]
+    )
+    return step(model.to(device), random(device, 8, 3, 8, 8), lower_precision)
 
 
 def autocast(device):
-    on_a_gpu = device.startswith("cuda")
-    return training(device, lambda: torch.autocast("cuda", enabled=on_a_gpu))
+    return training(device, lower_precision=True)
+
+
+def transformer(device, lower_precision=False):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, activation="gelu", batch_first=True)
+    model = nn.Sequential(nn.Embedding(32, 16), layer, nn.Flatten(), nn.Linear(4 * 16, 8))
+    return step(model.to(device), torch.arange(32).reshape(8, 4).to(device), lower_precision)
+
+
+def transformer_autocast(device):
+    return transformer(device, lower_precision=True)
 
 
 def wavefronts(device):
@@ -92,7 +109,9 @@ def wavefronts(device):
     return with_gradients(functional.layer_norm(rows, [256]).softmax(-1), [table])
 
 
-WORK = (matmul, convolution, eig, eigh, fft, lstm, training, autocast, wavefronts)
+def long_softmax(device):
+    """Rows of this length get a workgroup each, of as many wavefronts as will hold them."""
+    return [random(device, 2, 520, dtype=torch.float64).softmax(-1)]
 
 
 def results(work, device):
@@ -101,7 +120,7 @@ def results(work, device):
 
 
 if __name__ == "__main__":
-    chosen = {work.__name__: work for work in WORK}[sys.argv[1]]
+    chosen = globals()[sys.argv[1]]
     expected = results(chosen, "cpu")
     for i, result in enumerate(results(chosen, sys.argv[2])):
         print("difference", ((result - expected[i]).abs().max() / expected[i].abs().max()).item())

@@ -20,13 +20,6 @@ from rocforge.elf.repack.selection import Tree, select
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.errors import RocforgeError
 
-# Quick ones, which between them reach dtypes, NumPy, autograd and the dispatcher.
-OWN_TESTS = (
-    "test_complex.py",
-    "test_native_functions.py",
-    "test_per_overload_api.py",
-    "test_type_info.py",
-)
 EXPECTTEST = Path("/usr/lib/python3/dist-packages/expecttest")
 
 
@@ -76,9 +69,11 @@ def _add_tests(source: Path, folder: Path) -> None:
     """For the smoke test, with the one module that they need and conda-forge does not have."""
     shutil.copytree(EXPECTTEST, folder / EXPECTTEST.name)
     shutil.copy("/usr/share/doc/python3-expecttest/copyright", folder / EXPECTTEST.name)
-    for path in (source / name for name in OWN_TESTS):
-        if path.is_file():
-            shutil.copy(path, folder)
+    for pattern in os.environ["OWN_TESTS"].split(","):
+        for path in source.glob(pattern):
+            destination = folder / path.relative_to(source)
+            destination.parent.mkdir(exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, destination)
 
 
 def _replace_with_link(path: Path, target: Path) -> None:

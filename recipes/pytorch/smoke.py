@@ -24,6 +24,7 @@ def build():
         "loaded": sorted({line.split(None, 5)[5] for line in maps if ".so" in line}),
         "targets": (getattr(torch._C, "_cuda_getArchFlags", str)() or "").split(),
         "cxx11_abi": int(torch._C._GLIBCXX_USE_CXX11_ABI),
+        "distributed": torch.distributed.is_available(),
         "folder": str(Path(torch.__file__).parent),
     }
 
@@ -70,6 +71,21 @@ def linalg_errors():
     return errors
 
 
+def onednn_errors():
+    """Tensors in oneDNN's layout have no other kernels, so these cannot avoid it."""
+    if not torch.backends.mkldnn.is_available():
+        return None
+    images, filters = torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3)
+    calls = {
+        "convolution": lambda batch: torch.conv2d(batch, filters.to(batch.dtype)),
+        "pooling": lambda batch: torch.nn.functional.avg_pool2d(batch, 2),
+    }
+    return {
+        name: distance(call(images.to_mkldnn()).to_dense(), call(images.double()).numpy())
+        for name, call in calls.items()
+    }
+
+
 def rocm_home():
     """Ask which ROCm extensions would be built against if hipcc were a link to a link."""
     with tempfile.TemporaryDirectory() as name:
@@ -95,5 +111,10 @@ if __name__ == "__main__":
     if sys.argv[1] == "build":
         answer = build()
     else:
-        answer = {"losses": losses(), "linalg": linalg_errors(), "rocm_home": rocm_home()}
+        answer = {
+            "losses": losses(),
+            "linalg": linalg_errors(),
+            "onednn": onednn_errors(),
+            "rocm_home": rocm_home(),
+        }
     print(json.dumps(answer))

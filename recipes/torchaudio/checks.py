@@ -32,6 +32,5 @@ def spectrogram(device):
 
 
 if __name__ == "__main__":
-    work = {each.__name__: each for each in (files, native, spectrogram)}[sys.argv[1]]
-    for result, expected in work(sys.argv[2]):
+    for result, expected in globals()[sys.argv[1]](sys.argv[2]):
         print("difference", ((result.cpu() - expected).abs().max() / expected.abs().max()).item())

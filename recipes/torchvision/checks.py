@@ -44,8 +44,26 @@ def operators(device):
     return zip(results(device), results("cpu"))
 
 
+def resnet(device, lower_precision=False):
+    """Take a training step. ReLU makes early layers' gradients jump, so the last one's is compared."""
+
+    def results(on):
+        torch.manual_seed(0)
+        model, batch = torchvision.models.resnet18(num_classes=4).to(on), torch.randn(4, 3, 64, 64)
+        with torch.autocast("cuda", enabled=lower_precision and on != "cpu"):
+            loss = torch.nn.functional.cross_entropy(model(batch.to(on)), torch.arange(4).to(on))
+        loss.backward()
+        torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9).step()
+        return [loss, model.fc.weight.grad]
+
+    return zip(results(device), results("cpu"))
+
+
+def resnet_autocast(device):
+    return resnet(device, lower_precision=True)
+
+
 if __name__ == "__main__":
-    work = {each.__name__: each for each in (images, suppression, operators)}[sys.argv[1]]
-    for result, expected in work(sys.argv[2]):
+    for result, expected in globals()[sys.argv[1]](sys.argv[2]):
         gap = (result.cpu().double() - expected).abs().max()
         print("difference", (gap / expected.abs().max()).item())

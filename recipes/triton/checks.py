@@ -46,6 +46,5 @@ def compiled(device):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    work = {each.__name__: each for each in (kernel, interpreted, compiled)}[sys.argv[1]]
-    for result, expected in work(sys.argv[2]):
+    for result, expected in globals()[sys.argv[1]](sys.argv[2]):
         print("difference", ((result.cpu() - expected).abs().max() / expected.abs().max()).item())

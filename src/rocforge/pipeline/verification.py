@@ -13,9 +13,10 @@ from rocforge.catalog.version import RocmVersion
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.repodata import REPODATA, records_in
 from rocforge.channel.solver import Solver
-from rocforge.errors import CheckFailedError
+from rocforge.errors import CheckFailedError, InputError
 from rocforge.pipeline.package_info import PackageInfo, channel_of
 from rocforge.products import product_named
+from rocforge.products.pytorch.own_tests import LONG_ONES_NEED
 from rocforge.progress import Progress
 from rocforge.recipe.recipe import Recipe
 from rocforge.resolve.graph import Graph
@@ -100,12 +101,18 @@ def verify_package(
     emulator: Emulator | None,
     settings: Settings,
     progress: Progress,
+    *,
+    own_tests: bool = False,
 ) -> Verification:
     """Install and verify a finished package, with what it needs from the packages beside it."""
     built = PackageInfo.read(package)
+    if own_tests and not (built.python and built.subject.product == "pytorch"):
+        raise InputError(
+            f"{package.name} brings no tests of its own.", "Name a pytorch package for --own-tests."
+        )
     with in_use(settings), workspace(settings) as place, progress.step(f"Testing {package.name}"):
         environment = create_test_environment(
-            [built.spec, *_tested_with([built.subject.product])],
+            [built.spec, *_tested_with([built.subject.product]), *LONG_ONES_NEED * own_tests],
             channel_of(built.path, place.folder / "channel"),
             built.supplier,
             built.system,
@@ -115,6 +122,7 @@ def verify_package(
             launcher,
             emulator,
         )
+        environment = replace(environment, own_tests=own_tests)
         products = [built.subject] if built.subject.product in load_catalog().products else []
         return _verify_installed(
             environment, built.subject.targets, products, {}, settings, progress

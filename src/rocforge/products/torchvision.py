@@ -1,6 +1,9 @@
 """torchvision."""
 
 from rocforge.products.companion import Companion, Work
+from rocforge.products.pytorch.gpu_checks import CONVOLUTION, HALF_GEMM
+
+_RESNET = (CONVOLUTION, "MIOpenBatchNormFwd", "MIOpenBatchNormBwd", "max_pool_backward")
 
 
 class Torchvision(Companion):
@@ -16,6 +19,8 @@ class Torchvision(Companion):
             "operators",
             ["roi_align_forward", "roi_align_backward", "deformable_im2col", "deformable_col2im"],
         ),
+        Work("ResNet-18's training step", "resnet", ["Cijk_", *_RESNET], 1e-2),
+        Work("ResNet-18's step under autocast", "resnet_autocast", [HALF_GEMM, *_RESNET], 0.1),
     )
 
 

@@ -80,7 +80,7 @@ def test_a_good_status_without_the_expected_kernel_fails(environment):
 
 
 def test_a_launch_that_is_not_as_wide_as_the_wavefront_fails(environment):
-    outcome = first_outcome(environment, GFX1030, scaling(one_wavefront_wide=True))
+    outcome = first_outcome(environment, GFX1030, scaling(wavefronts_for=1))
     assert outcome.status == "failed"
     assert outcome.detail.endswith("launched 64 wide, on wavefronts of 32")
 

@@ -30,6 +30,9 @@ def command(
         list[Path] | None,
         typer.Option(metavar="FOLDER", help="A folder that the emulator needs. Repeatable."),
     ] = None,
+    own_tests: Annotated[
+        bool, typer.Option("--own-tests", help="Also run thousands of PyTorch's own tests.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Install a package into a root with no ROCm, audit it and run it."""
@@ -46,12 +49,14 @@ def command(
         raise InputError("--env and --mount are for an emulator.", "Name one with --preload.")
     emulator = Emulator.parse(preload, env or (), mount or ()) if preload else None
     if package.is_dir():
-        outcomes = check_environment(package, words, emulator, Progress())
+        outcomes = check_environment(package, words, emulator, Progress(), own_tests=own_tests)
         if as_json:
             print_json({"outcomes": list(map(asdict, outcomes))})
         require_passed(outcomes, "Try `rocforge doctor`.")
         return
-    result = verify_package(package, words, emulator, Settings.from_environment(), Progress())
+    result = verify_package(
+        package, words, emulator, Settings.from_environment(), Progress(), own_tests=own_tests
+    )
     if as_json:
         findings = list(map(asdict, result.audit.findings))
         print_json({"outcomes": list(map(asdict, result.outcomes)), "findings": findings})

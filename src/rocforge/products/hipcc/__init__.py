@@ -6,8 +6,8 @@ from rocforge.products.hipcc import checks, recipes
 
 class Hipcc(Product):
     recipes = staticmethod(recipes.recipes)
-    checks = staticmethod(checks.checks)
     checks_on_old_glibc = staticmethod(checks.checks_on_old_glibc)
+    checks = staticmethod(checks.checks)
 
 
 PRODUCT = Hipcc()

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rocforge.products.pytorch import gpu_checks
+from rocforge.products.pytorch import gpu_checks, own_tests
 from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
 from rocforge.verify.smoke import TestedProduct
 from rocforge.verify.smoke.environment import TestEnvironment
+from rocforge.verify.smoke.gpu import judge_numbers
 
 _FOLDER = DATA / "recipes/pytorch"
 _TOLERANCE = 1e-9
@@ -29,10 +30,9 @@ def checks(environment: TestEnvironment, product: TestedProduct) -> Iterator[Out
     yield _cxx_program(
         environment, Path(build["folder"]), f"-D_GLIBCXX_USE_CXX11_ABI={build['cxx11_abi']}"
     )
-    yield _own_tests(environment, Path(build["folder"], "test"))
-    yield from gpu_checks.checks(
-        environment, product.targets, [Path(path) for path in build["loaded"]]
-    )
+    yield _distributed(environment, build)
+    yield from own_tests.checks(environment, Path(build["folder"], "test"))
+    yield from gpu_checks.checks(environment, product, [Path(path) for path in build["loaded"]])
 
 
 def checks_on_old_glibc(environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
@@ -76,6 +76,10 @@ def judge_cpu(answers: Mapping[str, Any]) -> Iterator[Outcome]:
     first, last = answers["losses"]
     yield _outcome("training", last < _LAST_LOSS, f"the loss went from {first:.3f} to {last:.5f}")
     yield _within("torch.linalg against NumPy", answers["linalg"], _TOLERANCE)
+    if answers["onednn"]:
+        yield _within("oneDNN against PyTorch's own kernels", answers["onednn"], 1e-4)
+    else:
+        yield Outcome("oneDNN", "skipped", "PyTorch was built without it")
     home = answers["rocm_home"]
     if home["found"] == home["expected"]:
         yield Outcome("ROCM_HOME", "passed", "found through a linked hipcc")
@@ -110,16 +114,13 @@ def _gradient(check: str, environment: TestEnvironment, program: Path) -> Outcom
     return _outcome(check, has_hip == "1" and gradient == ["2", "4", "6"], detail)
 
 
-def _own_tests(environment: TestEnvironment, folder: Path) -> Outcome:
-    check = "PyTorch's own tests"
-    files = sorted(folder.glob("test_*.py"))
-    if not files:
-        return Outcome(check, "skipped", f"there are none in {folder}")
-    output = environment.run(
-        environment.prefix / "bin/python", "-BI", _copy_in(environment, "own_tests.py"), *files
-    )
-    ran = int(output.split()[-1])
-    return _outcome(check, ran > 0, f"{ran} in {', '.join(file.name for file in files)}")
+def _distributed(environment: TestEnvironment, build: Mapping[str, Any]) -> Outcome:
+    check = "all-reduce, DDP and RPC between two processes"
+    if not build["distributed"]:
+        return Outcome(check, "skipped", "PyTorch was built without torch.distributed")
+    script = _copy_in(environment, "distributed.py")
+    output = environment.run(environment.prefix / "bin/python", "-I", script, seconds=600)
+    return _outcome(check, *judge_numbers(output, 1e-6, "one process"))
 
 
 def _within(check: str, errors: Mapping[str, float], tolerance: float) -> Outcome:

@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rocforge.catalog.targets import GpuTarget
 from rocforge.resources import DATA
 from rocforge.verify.report import Outcome
+from rocforge.verify.smoke import TestedProduct
 from rocforge.verify.smoke.environment import TestEnvironment
 from rocforge.verify.smoke.gpu import Device, on_gpus
 
 SCRIPT = DATA / "recipes/pytorch/gpu_checks.py"
 
 _GEMM = "Cijk_"
-_HALF_GEMM = r"Cijk_A[a-z]+_B[a-z]+_H"
+HALF_GEMM = r"Cijk_A[a-z]+_B[a-z]+_H"
 # MIOpen chooses among direct, Winograd and GEMM-based kernels, each with names of its own.
-_CONVOLUTION = r"(?i)conv|igemm|im2d2col|Cijk_"
+CONVOLUTION = r"(?i)conv|igemm|im2d2col|Cijk_"
+_TRANSFORMER = ("layer_norm|LayerNorm", "softmax_warp_backward", "embedding_backward")
 
 
 @dataclass(frozen=True)
@@ -27,40 +28,54 @@ class Work:
     """The function in the script."""
     kernels: Sequence[str]
     tolerance: float = 1e-3
-    one_wavefront_wide: bool = False
+    wavefronts_for: int | None = None
 
 
 WORK = (
     Work("matmul", "matmul", [_GEMM]),
-    Work("convolution", "convolution", [_CONVOLUTION]),
+    Work("convolution", "convolution", [CONVOLUTION]),
     Work("eig", "eig", [], 1e-9),
     Work("eigh", "eigh", ["syev|sytd2|latrd|stedc|steqr"], 1e-9),
     Work("FFT", "fft", ["(?i)fft|stockham|forward_length"]),
     Work("LSTM", "lstm", [_GEMM, "(?i)lstm|MIOpenActive"]),
+    Work("kernel compiled at run time", "jiterator", ["erfinv|bessel|i0"]),
     Work("training step", "training", [_GEMM, "(?i)batch_?norm", "nll_loss_backward"]),
-    Work("training step under autocast", "autocast", [_HALF_GEMM, "nll_loss_backward"], 5e-2),
+    Work("training step under autocast", "autocast", [HALF_GEMM, "nll_loss_backward"], 5e-2),
+    Work("transformer's step", "transformer", [_GEMM, *_TRANSFORMER]),
+    Work(
+        "transformer's step under autocast",
+        "transformer_autocast",
+        [HALF_GEMM, *_TRANSFORMER],
+        5e-2,
+    ),
     Work(
         "launch sizes",
         "wavefronts",
         ["softmax_warp_forward", "softmax_warp_backward", "embedding_backward_feature"],
-        one_wavefront_wide=True,
+        wavefronts_for=1,
     ),
 )
+# This launch's size comes from the host's C10_WARP_SIZE, which our patch of 2.6 asks the GPU for.
+_PATCHED_LAUNCH = Work("softmax's launch size", "long_softmax", ["cunn_SoftMaxForward"], 1e-9, 520)
 
 
 def checks(
-    environment: TestEnvironment, targets: Sequence[GpuTarget], loaded: Sequence[Path]
+    environment: TestEnvironment, product: TestedProduct, loaded: Sequence[Path]
 ) -> Iterator[Outcome]:
     """`loaded` are the libraries that `import torch` loads."""
     hip = next((path for path in loaded if path.name.startswith("libamdhip64")), None)
     has_hipsolver = any(path.name.startswith("libhipsolver") for path in loaded)
-    return on_gpus(environment, targets, "PyTorch", partial(_on_device, has_hipsolver), hip)
+    # Without the patch, 2.6 does not compile for ROCm 7.
+    is_patched = product.version.startswith("2.6.") and product.rocm.major >= 7
+    works = [*WORK, *([_PATCHED_LAUNCH] if is_patched else [])]
+    on_device = partial(_on_device, works, has_hipsolver)
+    return on_gpus(environment, product.targets, "PyTorch", on_device, hip)
 
 
-def _on_device(has_hipsolver: bool, device: Device) -> Iterator[Outcome]:
+def _on_device(works: Sequence[Work], has_hipsolver: bool, device: Device) -> Iterator[Outcome]:
     environment = device.environment
     python, script = environment.prefix / "bin/python", shutil.copy(SCRIPT, environment.folder)
-    for work in WORK:
+    for work in works:
         name = f"PyTorch {work.name}"
         if not device.executes and work.function == "eig":
             yield device.skipped(name, "it starts only after the GPU has found its input finite")
@@ -72,5 +87,5 @@ def _on_device(has_hipsolver: bool, device: Device) -> Iterator[Outcome]:
                 *(python, "-I", str(script), work.function, "cuda", device.kind),
                 kernels=work.kernels,
                 tolerance=work.tolerance,
-                one_wavefront_wide=work.one_wavefront_wide,
+                wavefronts_for=work.wavefronts_for,
             )

@@ -19,7 +19,12 @@ from rocforge.verify.smoke.environment import DryRun, TestEnvironment
 
 
 def check_environment(
-    prefix: Path, launcher: Sequence[str], emulator: Emulator | None, progress: Progress
+    prefix: Path,
+    launcher: Sequence[str],
+    emulator: Emulator | None,
+    progress: Progress,
+    *,
+    own_tests: bool = False,
 ) -> list[Outcome]:
     """The question here is whether PyTorch works on this machine, so no dry-run GPU is used."""
     if not (prefix / "bin/python").is_file():
@@ -35,6 +40,7 @@ def check_environment(
             launcher=launcher,
             emulator=emulator,
             dry_run=DryRun.OFF,
+            own_tests=own_tests,
         )
         with progress.step(f"Testing PyTorch in {prefix}"):
             return run_suite("pytorch", _checks(environment), progress)

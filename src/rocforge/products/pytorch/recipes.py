@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rocforge.products.pytorch import hipify
+from rocforge.products.pytorch import hipify, own_tests
 from rocforge.products.pytorch.metapackage import pytorch_rocm_recipes
 from rocforge.products.pytorch.options import TorchOptions
 from rocforge.recipe.context import RecipeContext
@@ -72,6 +72,7 @@ def _of_one_set(
             library,
             name=node.package,
             python=python,
+            environment={**library.environment, "OWN_TESTS": ",".join(own_tests.SHIPPED)},
             host=host(python),
             run=[*node.info.requirements, *torch.imports(python), exactly, *mutexes],
             tests=[_IMPORTS],

@@ -64,6 +64,8 @@ class TestEnvironment:
     """Goes before each program that is tested, to run it on a node with a GPU."""
     emulator: Emulator | None = None
     dry_run: DryRun = DryRun.OPTIONAL
+    own_tests: bool = False
+    """Whether to run the long tests that a product brings, which take far longer than the rest."""
     _compiled: dict[Path, tuple[object, ...]] = field(default_factory=dict, init=False, repr=False)
 
     @property

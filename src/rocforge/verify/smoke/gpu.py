@@ -65,14 +65,15 @@ class Device:
         *argv: str | Path,
         kernels: Sequence[str],
         tolerance: float,
-        one_wavefront_wide: bool = False,
+        wavefronts_for: int | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Outcome:
         """Run a program, which must succeed, and judge it by what this device can show.
 
         On the dry-run GPU each regular expression in `kernels` must match a dispatched kernel,
-        whose workgroups must also be `one_wavefront_wide` if that is set. On the others the
-        program must print "difference X" at least once, and never with X above `tolerance`.
+        whose workgroups must be as wide as the fewest wavefronts that hold `wavefronts_for` threads,
+        if that is given. On the others the program must print "difference X" at least once, and
+        never with X above `tolerance`.
         """
         log = self.environment.folder / "dispatches.log"
         log.write_text("")
@@ -82,7 +83,8 @@ class Device:
             return self.outcome(name, False, error.cause)
         if self.executes:
             return self.outcome(name, *judge_numbers(output, tolerance, "the CPU"))
-        width = dry_run.wavefront_size(self.target) if one_wavefront_wide else None
+        wavefront = dry_run.wavefront_size(self.target)
+        width = wavefronts_for and math.ceil(wavefronts_for / wavefront) * wavefront
         return self.outcome(name, *_judge_dispatches(dry_run.read_dispatches(log), kernels, width))
 
     def outcome(self, name: str, passed: bool, detail: str) -> Outcome:
@@ -204,6 +206,9 @@ def _judge_dispatches(
             return False, f"none of {len(dispatches)} dispatches is of a kernel like {pattern}"
         name = matching[0].kernel[:_NAME_SHOWN]
         if width and (wrong := {dispatch.workgroup[0] for dispatch in matching} - {width}):
-            return False, f"{name} was launched {min(wrong)} wide, on wavefronts of {width}"
+            return (
+                False,
+                f"{name} was launched {min(wrong)} wide, where its wavefronts make {width}",
+            )
         launched.append(name)
-    return True, f"launched {', '.join(launched)}"
+    return True, f"launched {', '.join(launched)}" + (f", {width} wide" if width else "")
