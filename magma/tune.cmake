@@ -3,7 +3,9 @@
 # Passed as CMAKE_PROJECT_INCLUDE, so upstream's CMakeLists.txt needs no patch. Upstream compiles
 # every file as HIP, once for the host and once for each GPU, and parses the same headers each
 # time. Here files without kernels are plain C++, the shared headers are precompiled, and the
-# slowest files start first.
+# slowest files start first. A file with kernels is compiled for the host and for each GPU by a
+# command that names no other GPU, so ccache serves it to any set of GPUs. Build the target
+# magma_parts, run join.py, and then build magma.
 include_guard(GLOBAL)
 
 set(MAGMA_HOST_COMPILER "" CACHE FILEPATH "What ccache runs for files without kernels")
@@ -22,57 +24,78 @@ function(magma_starts_with_prelude source result)
   endif()
 endfunction()
 
-# Precompiles the prelude as `target` would compile it, with the further flags that follow.
-function(magma_precompile target output)
+# Precompiles the prelude as `target` compiles its sources.
+function(magma_precompile target)
   string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
   separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}}")
   set(definitions "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>")
   set(includes "$<FILTER:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,EXCLUDE,^/usr/include$>")
-  cmake_path(GET output PARENT_PATH folder)
-  file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/${folder}")
   add_custom_command(
-    OUTPUT "${output}"
+    OUTPUT ${target}.pch
     COMMAND "${CMAKE_CXX_COMPILER}" ${flags} -fPIC -w ${ARGN}
             "-D$<JOIN:${definitions},;-D>" "-I$<JOIN:${includes},;-I>"
-            -S -Xclang -emit-pch prelude.h -o "${output}"
+            -S -Xclang -emit-pch prelude.h -o ${target}.pch
     COMMAND_EXPAND_LISTS VERBATIM
-    COMMENT "Precompiling ${output}")
+    COMMENT "Precompiling ${target}.pch")
+  add_custom_target(${target}_prelude DEPENDS ${target}.pch)
+  add_dependencies(${target} ${target}_prelude)
 endfunction()
 
-# Given a folder, each pass of clang takes the header that was precompiled for it. The header
-# records where it was built and changes no object, so ccache is told to look past it.
-function(magma_use_precompiled target folder headers)
-  get_target_property(sources ${target} SOURCES)
-  list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  list(TRANSFORM headers PREPEND "${CMAKE_BINARY_DIR}/")
-  add_custom_target(${target}_prelude DEPENDS ${headers})
-  add_dependencies(${target} ${target}_prelude)
-  foreach(source IN LISTS sources)
+# The header records where it was built and changes no object, so ccache is told to look past it.
+function(magma_use_precompiled)
+  foreach(source IN LISTS ARGN)
     magma_starts_with_prelude("${source}" eligible)
     if(eligible)
       set_source_files_properties("${source}" PROPERTIES
-        COMPILE_FLAGS "--ccache-skip -include-pch --ccache-skip ${folder}"
-        OBJECT_DEPENDS "${headers}")
+        COMPILE_FLAGS "--ccache-skip -include-pch --ccache-skip $<TARGET_PROPERTY:NAME>.pch")
     endif()
   endforeach()
 endfunction()
 
-function(magma_precompile_all)
-  file(CONFIGURE OUTPUT prelude.h CONTENT "#include \"magma_internal.h\"\n")
+# Adds an object library that makes one of clang's passes over `sources`, with the flags that follow.
+function(magma_add_pass target sources)
+  add_library(${target} OBJECT ${sources})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  list(JOIN ARGN " " flags)
+  target_compile_options(${target} PRIVATE "SHELL:${flags}")
+  target_link_libraries(${target} PRIVATE hip::host roc::hipblas roc::hipsparse)
+  magma_precompile(${target} ${ARGN})
+  add_dependencies(magma_parts ${target})
+endfunction()
 
-  magma_precompile(magma_host pch/cxx/host.pch -x c++)
-  magma_use_precompiled(magma_host pch/cxx pch/cxx/host.pch)
+# Adds the passes over the files with kernels, and sets `joined` to the objects that join.py writes.
+function(magma_add_kernel_passes sources joined)
+  # hip::device would give every command all of the GPUs.
+  get_target_property(options hip::device INTERFACE_COMPILE_OPTIONS)
+  list(FILTER options EXCLUDE REGEX "-(offload|cuda-gpu)-arch=|-NOTFOUND$")
+  set_property(TARGET hip::device PROPERTY INTERFACE_COMPILE_OPTIONS ${options})
+
+  # The passes find each other's static variables by an ID that clang would take from its command.
+  foreach(source IN LISTS sources)
+    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "-cuid=${source}")
+  endforeach()
 
   set(hip -x hip ${MAGMA_KERNEL_FLAGS})
-  list(GET GPU_TARGETS 0 any_gpu)
-  set(headers pch/hip/host.pch)
-  magma_precompile(magma pch/hip/host.pch ${hip} ${MAGMA_TARGET_FLAG}${any_gpu} --cuda-host-only)
   foreach(gpu IN LISTS GPU_TARGETS)
-    string(REPLACE ":" "_" name "${gpu}")
-    list(APPEND headers pch/hip/${name}.pch)
-    magma_precompile(magma pch/hip/${name}.pch ${hip} ${MAGMA_TARGET_FLAG}${gpu} --cuda-device-only)
+    string(REPLACE "+" "on" target "magma_${gpu}")
+    string(MAKE_C_IDENTIFIER "${target}" target)
+    magma_add_pass(${target} "${sources}" ${hip} ${MAGMA_TARGET_FLAG}${gpu} --cuda-device-only)
+    target_link_libraries(${target} PRIVATE hip::device)
+    string(APPEND bundles "$<TARGET_OBJECTS:${target}>\n")
   endforeach()
-  magma_use_precompiled(magma pch/hip "${headers}")
+
+  # Host code is the same for every GPU, but hipcc wants to be told of one.
+  magma_add_pass(magma_stubs "${sources}" ${hip} ${MAGMA_TARGET_FLAG}gfx906 --cuda-host-only)
+  target_link_libraries(magma_stubs PRIVATE hip::device)
+  file(CONFIGURE OUTPUT placeholder.hipfb CONTENT "join.py puts the GPU code here.")
+  target_compile_options(magma_stubs PRIVATE
+    "SHELL:-Xclang -fcuda-include-gpubinary -Xclang placeholder.hipfb")
+
+  list(TRANSFORM sources REPLACE ".+" "${CMAKE_BINARY_DIR}/joined/\\0.o" OUTPUT_VARIABLE objects)
+  set_source_files_properties(${objects} PROPERTIES GENERATED TRUE EXTERNAL_OBJECT TRUE)
+  file(GENERATE OUTPUT kernels.txt
+    CONTENT "${objects}\n$<TARGET_OBJECTS:magma_stubs>\n${bundles}")
+  set(${joined} "${objects}" PARENT_SCOPE)
 endfunction()
 
 # Ninja starts equally urgent jobs in the order that they are declared.
@@ -98,20 +121,17 @@ function(magma_tune)
   list(REMOVE_ITEM host_sources ${kernel_sources})
   magma_slowest_first(kernel_sources)
 
-  add_library(magma_host OBJECT ${host_sources})
+  add_custom_target(magma_parts)
+  file(CONFIGURE OUTPUT prelude.h CONTENT "#include \"magma_internal.h\"\n")
+  magma_use_precompiled(${kernel_sources} ${host_sources})
+  magma_add_kernel_passes("${kernel_sources}" joined)
+  magma_add_pass(magma_host "${host_sources}" -x c++)
   set_target_properties(magma_host PROPERTIES
-    POSITION_INDEPENDENT_CODE ON
     CXX_COMPILER_LAUNCHER "env;CCACHE_COMPILER=${MAGMA_HOST_COMPILER};ccache")
-  target_compile_options(magma_host PRIVATE "SHELL:-x c++")
-  target_link_libraries(magma_host PRIVATE hip::host roc::hipblas roc::hipsparse)
 
-  set_target_properties(magma PROPERTIES SOURCES "${kernel_sources};$<TARGET_OBJECTS:magma_host>")
-  # clang refuses a precompiled header over any difference in macros, even an unused one.
-  set_target_properties(magma PROPERTIES DEFINE_SYMBOL "")
-  target_compile_options(magma PRIVATE ${MAGMA_KERNEL_FLAGS})
+  set_target_properties(magma PROPERTIES
+    SOURCES "${joined};$<TARGET_OBJECTS:magma_host>" LINKER_LANGUAGE CXX)
   target_link_options(magma PRIVATE LINKER:--no-undefined LINKER:-z,noexecstack)
-
-  magma_precompile_all()
 
   # Upstream's own install rules also want the sparse library, which PyTorch does not use.
   file(GLOB headers include/*.h "${CMAKE_BINARY_DIR}/include/*.h")

@@ -8,7 +8,7 @@ from rocforge.errors import BuildError, MachineError, RocforgeError
 from rocforge.progress import Progress
 from rocforge.system.process import FULL_DISK, Log, redact
 
-_NINJA = re.compile(r"\[(\d+)/(\d+)\] (?:.*\.dir/(\S+)\.o$)?")
+_NINJA = re.compile(r"\[(\d+)/(\d+)\] (?:.*CMakeFiles/(\S+)\.o$)?")
 _OFFLINE = re.compile(r"CondaHTTPError|CondaSSLError|UnavailableInvalidChannel")
 # Most telling first. conda-build's own traceback comes last and only says that the script failed.
 _ERRORS = (

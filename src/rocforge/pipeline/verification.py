@@ -64,7 +64,7 @@ def verify_build(
             title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
             with progress.step(f"Testing the packages for {title}"):
                 environment = create_test_environment(
-                    [*(recipe.spec for recipe in members), *_tested_with(n.name for n in nodes)],
+                    [*(recipe.spec for recipe in members), *_tested_with(n.name for n in graph)],
                     channel,
                     platform.supplier,
                     platform.system,

@@ -46,7 +46,7 @@ def test_a_full_disk_outranks_the_errors_that_it_causes():
 
 def test_time_left_allows_for_slow_files():
     now, stream = [0.0], io.StringIO()
-    meter = Meter({"slow.hip.cpp": 91}, Progress(stream, lambda: now[0]))
+    meter = Meter({"magma.dir/slow.hip.cpp": 91}, Progress(stream, lambda: now[0]))
     now[0] = 600  # solving and configuring
     meter.read("[1/10] Precompiling")
     now[0] += 91

@@ -1,6 +1,9 @@
 """MAGMA's recipes."""
 
+import re
+
 from rocforge.catalog.model import Profile
+from rocforge.catalog.targets import GpuTarget
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import Recipe
 from rocforge.recipe.spec import (
@@ -24,6 +27,11 @@ def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
     return [context.recipe(spec) for spec in specs]
 
 
+def pass_for(gpu: GpuTarget) -> str:
+    """Name the CMake target in which tune.cmake compiles this GPU's code."""
+    return "magma_" + re.sub(r"\W", "_", str(gpu).replace("+", "on"))
+
+
 def _files_for_users(node: Node) -> dict[str, bytes]:
     """What pkg-config and CMake's find_package read. MAGMA's own would name the build's folders."""
     templates = {
@@ -38,10 +46,14 @@ def _files_for_users(node: Node) -> dict[str, bytes]:
 
 
 def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
-    files = data_files("magma/build.sh", "magma/tune.cmake", "magma/slowest.txt")
+    files = data_files("magma/build.sh", "magma/tune.cmake", "magma/join.py", "magma/slowest.txt")
     files |= {f"extra/{path}": content for path, content in extra.items()}
     rows = [line.split() for line in files["slowest.txt"].decode().splitlines() if line[0] != "#"]
-    costs = {source: float(seconds) for source, seconds in rows}
+    costs = {
+        f"{pass_for(gpu)}.dir/{source}": float(seconds)
+        for gpu in node.platform.targets
+        for source, seconds in rows
+    }
     environment = compile_environment(node) | {"TARGET_FLAG": node.options["target_flag"]}
     if node.profile is Profile.QUICK:
         # Optimising the unrolled kernels at any level is what makes those files slow.
