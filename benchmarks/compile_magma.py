@@ -1,7 +1,7 @@
 """Upstream's CMake build of MAGMA beside ours, from cold, and whether they give the same code.
 
     python benchmarks/compile_magma.py [--rocm 5.7] [--arch LIST] [--every 20 | --whole]
-                                       [--rounds 3]
+                                       [--rounds 3] [--add GPU]
 
 Both get the same sources, hipcc, code generation flags, targets, Ninja and cores, and both are
 timed from configuring to linking. The sample is every Nth file with the files ranked by cost, so
@@ -10,8 +10,6 @@ each one's quickest round counts, because a virtual machine's speed drifts from 
 """
 
 import argparse
-import hashlib
-import io
 import os
 import re
 import shutil
@@ -20,22 +18,27 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
+from compiling import count_differences, kernels, seconds_by_output, timed
 from elftools.elf.elffile import ELFFile
 
 from rocforge.builders.conda_build import install_tool
+from rocforge.catalog.targets import GpuTarget
 from rocforge.cli.output import print_table
 from rocforge.cli.request import graph_for
-from rocforge.elf.bundles import read_bundles
 from rocforge.pipeline.render import recipes_of
+from rocforge.products.magma.recipes import pass_for
 from rocforge.progress import Progress
 from rocforge.recipe.context import RecipeContext
 from rocforge.recipe.recipe import write_recipes
 from rocforge.recipe.tool import TOOL_REQUIREMENTS
+from rocforge.resolve.graph import Graph
 from rocforge.resources import DATA
 from rocforge.settings import Settings
 from rocforge.sources.obtain import with_sources
+from rocforge.suppliers.base import RocmInstall
 from rocforge.suppliers.registry import provide_rocm
 from rocforge.system.conda import tool_environment
 
@@ -75,23 +78,6 @@ def keep_sample(tree: Path, every: int) -> list[str]:
     return sample
 
 
-def kernels(library: Path) -> Counter:
-    """Each function of each code object: its target, name and the hash of its machine code."""
-    found = Counter()
-    content = library.read_bytes()
-    for bundle in read_bundles(library):
-        for entry in filter(lambda entry: entry.target, bundle.entries):
-            start = bundle.offset + entry.offset
-            code_object = ELFFile(io.BytesIO(content[start : start + entry.size]))
-            text = code_object.get_section_by_name(".text")
-            code = text.data() if text else b""
-            for symbol in code_object.get_section_by_name(".symtab").iter_symbols():
-                if symbol["st_info"]["type"] == "STT_FUNC":
-                    body = code[symbol["st_value"] - text["sh_addr"] :][: symbol["st_size"]]
-                    found[str(entry.target), symbol.name, hashlib.sha256(body).digest()] += 1
-    return found
-
-
 def exported(library: Path) -> Counter:
     """Without the marker that newer clangs name after each HIP file's path and command line."""
     with library.open("rb") as stream:
@@ -100,79 +86,122 @@ def exported(library: Path) -> Counter:
     return Counter(name for name in names if not name.startswith("__hip_cuid_"))
 
 
-def timed(command: list[str], log: Path) -> tuple[float, float]:
-    """Seconds of the clock, and of the cores."""
-    with log.open("w") as stream:
-        started = time.monotonic()
-        status = subprocess.run(command, stdout=stream, stderr=stream).returncode
-    if status:
-        sys.exit(log.read_text()[-3000:])
-    minutes_and_seconds = re.findall(r"(\d+)m([\d.]+)s", log.read_text())[-2:]
-    cpu = sum(60 * int(minutes) + float(seconds) for minutes, seconds in minutes_and_seconds)
-    return time.monotonic() - started, cpu
+def seconds_by_pass(build: Path) -> Counter:
+    """Add our compiles up by their CMake target, of which each GPU has its own."""
+    passes = Counter()
+    for output, seconds in seconds_by_output(build).items():
+        if name := re.match(r"CMakeFiles/(\w+)\.dir/", output):
+            passes[name[1]] += seconds
+    return passes
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A sample of MAGMA, and the place where it is built."""
+
+    work: Path
+    tree: Path
+    rocm: RocmInstall
+    tools: Path
+    variables: dict[str, str]
+
+    def build(self, side: str, targets: str, *, cold: bool = True) -> tuple[float, float]:
+        ccache = self.work / "ccache"
+        for folder in (self.work / side, *[ccache] * cold):
+            shutil.rmtree(folder, ignore_errors=True)
+        source = shutil.copytree(self.tree, self.work / side, symlinks=True)
+        own = {"SRC_DIR": str(source), "CCACHE_DIR": str(ccache), "GPU_TARGETS": targets}
+        command = self.rocm.sandbox.wrap(
+            ["bash", "-ec", f"{SCRIPTS[side]}\ntimes"],
+            env=self.variables | own,
+            cwd=source,
+            writable=[self.work],
+            readable=[self.tools],
+        )
+        with Progress().step(f"Building for {targets} as {side} does"):
+            return timed(command, self.work / f"{side}.log")
+
+    def built(self, side: str) -> Path:
+        return self.work / side / "build"
+
+
+def prepare(work: Path, graph: Graph, every: int, settings: Settings) -> Bench:
+    rocm = provide_rocm(graph, settings, Progress())
+    tools = tool_environment(TOOLS, settings, Progress())
+    recipe = recipes_of(graph.root, RecipeContext())[0]
+    (folder,) = write_recipes([recipe], work)
+    shutil.unpack_archive(graph.root.source.path, work / "unpacked")
+    (tree,) = (work / "unpacked").iterdir()
+    for patch in graph.root.source.patches:
+        subprocess.run(["git", "apply", patch], cwd=tree, check=True)
+    print(f"The sample has {len(keep_sample(tree, every))} files.")
+    (work / "prefix/lib").mkdir(parents=True)
+    for library in ("libblas.so", "liblapack.so"):
+        (work / "prefix/lib" / library).symlink_to(tools / "lib" / library)
+    launcher = install_tool(work / "tool", tools)
+    variables = {
+        **rocm.environment,
+        **dict(re.findall(r"^ +- (\w+)=(.*)", recipe.files["meta.yaml"].decode(), re.M)),
+        "PATH": f"{tools}/bin:{launcher.parent}:{rocm.environment['PATH']}",
+        "RECIPE_DIR": str(folder),
+        "PREFIX": str(work / "prefix"),
+        "PKG_NAME": graph.root.package,
+        "CPU_COUNT": str(len(os.sched_getaffinity(0))),
+    }
+    return Bench(work, tree, rocm, tools, variables)
+
+
+def compare(bench: Bench, targets: str, rounds: int) -> int:
+    """Time both sides, and return how many differences there are between their libraries."""
+    measured = {side: [] for side in SCRIPTS}
+    for side in list(SCRIPTS) * rounds:
+        measured[side].append(bench.build(side, targets))
+    times = {side: min(each) for side, each in measured.items()}
+    rows = [(side, f"{wall:.0f}", f"{cpu:.0f}") for side, (wall, cpu) in times.items()]
+    ratios = (f"{theirs / ours:.2f}" for theirs, ours in zip(*times.values(), strict=True))
+    print_table(("build", "seconds", "CPU seconds"), [*rows, ("ratio", *ratios)])
+    passes = seconds_by_pass(bench.built("rocforge"))
+    print_table(("our pass", "seconds"), [(name, f"{each:.0f}") for name, each in passes.items()])
+    libraries = [bench.built(side) / "lib/libmagma.so" for side in SCRIPTS]
+    return sum(
+        count_differences(what, *map(read, libraries))
+        for what, read in (("GPU functions", kernels), ("exported symbols", exported))
+    )
+
+
+def add_gpu(bench: Bench, targets: str, gpu: str) -> None:
+    """Build for one more GPU, with the objects of the last build in ccache."""
+    _, cpu = bench.build("rocforge", f"{targets},{gpu}", cold=False)
+    ended, build = time.time(), bench.built("rocforge")
+    generating = seconds_by_pass(build)[pass_for(GpuTarget.parse(gpu))]
+    finishing = ended - max(path.stat().st_mtime for path in build.glob("CMakeFiles/**/*.o"))
+    print(
+        f"Adding {gpu} took {cpu:.0f} CPU seconds, of which {finishing:.0f} went into linking and "
+        f"packaging. The rest is {(cpu - finishing) / generating:.2f} times the {generating:.0f} "
+        "that generating its code took."
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rocm", default="5.7")
     parser.add_argument("--arch", default="gfx90a")
+    parser.add_argument("--add", metavar="GPU", help="then time adding this GPU to our build")
     parser.add_argument("--every", type=int, default=20, help="compile every Nth file")
     parser.add_argument("--whole", action="store_const", const=1, dest="every")
     parser.add_argument("--rounds", type=int, default=3, help="build each side this many times")
     options = parser.parse_args()
 
-    settings, progress = Settings.from_environment(), Progress()
-    graph = with_sources(graph_for("magma", options.rocm, options.arch), settings, progress)
-    rocm = provide_rocm(graph, settings, progress)
-    tools = tool_environment(TOOLS, settings, progress)
-    archive, name = graph.root.source.path, graph.root.package
-    recipe = recipes_of(graph.root, RecipeContext())[0]
-
+    settings = Settings.from_environment()
+    graph = graph_for("magma", options.rocm, options.arch, supplier="debian")
+    graph = with_sources(graph, settings, Progress())
+    targets = ",".join(map(str, graph.platform.targets))
     settings.scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.scratch) as temporary:
-        work = Path(temporary)
-        (folder,) = write_recipes([recipe], work)
-        shutil.unpack_archive(archive, work / "unpacked")
-        (tree,) = (work / "unpacked").iterdir()
-        sample = keep_sample(tree, options.every)
-        (work / "prefix/lib").mkdir(parents=True)
-        for library in ("libblas.so", "liblapack.so"):
-            (work / "prefix/lib" / library).symlink_to(tools / "lib" / library)
-        launcher = install_tool(work / "tool", tools)
-        variables = {
-            **rocm.environment,
-            **dict(re.findall(r"^ +- (\w+)=(.*)", recipe.files["meta.yaml"].decode(), re.M)),
-            "PATH": f"{tools}/bin:{launcher.parent}:{rocm.environment['PATH']}",
-            "RECIPE_DIR": str(folder),
-            "PREFIX": str(work / "prefix"),
-            "PKG_NAME": name,
-            "CPU_COUNT": str(len(os.sched_getaffinity(0))),
-        }
-        rounds, libraries = {side: [] for side in SCRIPTS}, {}
-        for side, script in list(SCRIPTS.items()) * options.rounds:
-            shutil.rmtree(work / side, ignore_errors=True)
-            source = shutil.copytree(tree, work / side, symlinks=True)
-            command = rocm.sandbox.wrap(
-                ["bash", "-ec", f"{script}\ntimes"],
-                env=variables | {"SRC_DIR": str(source), "CCACHE_DIR": str(source / "ccache")},
-                cwd=source,
-                writable=[work],
-                readable=[tools],
-            )
-            with progress.step(f"Building {len(sample)} files as {side} does"):
-                rounds[side].append(timed(command, work / f"{side}.log"))
-            libraries[side] = source / "build/lib/libmagma.so"
-
-        times = {side: min(measured) for side, measured in rounds.items()}
-        rows = [(side, f"{wall:.0f}", f"{cpu:.0f}") for side, (wall, cpu) in times.items()]
-        ratios = (f"{theirs / ours:.2f}" for theirs, ours in zip(*times.values(), strict=True))
-        print_table(("build", "seconds", "CPU seconds"), [*rows, ("ratio", *ratios)])
-        differences = 0
-        for what, read in (("GPU functions", kernels), ("exported symbols", exported)):
-            theirs, ours = map(read, libraries.values())
-            different = (theirs - ours) + (ours - theirs)
-            print(f"{theirs.total()} {what}, {different.total()} different", *list(different)[:10])
-            differences += different.total() + (not theirs)
+        bench = prepare(Path(temporary), graph, options.every, settings)
+        differences = compare(bench, targets, options.rounds)
+        if options.add:
+            add_gpu(bench, targets, options.add)
     return int(differences > 0)
 
 

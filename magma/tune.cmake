@@ -70,9 +70,15 @@ function(magma_add_kernel_passes sources joined)
   list(FILTER options EXCLUDE REGEX "-(offload|cuda-gpu)-arch=|-NOTFOUND$")
   set_property(TARGET hip::device PROPERTY INTERFACE_COMPILE_OPTIONS ${options})
 
-  # The passes find each other's static variables by an ID that clang would take from its command.
   foreach(source IN LISTS sources)
-    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "-cuid=${source}")
+    # The passes find each other's static variables by an ID that clang would take from its command.
+    set(flags " -cuid=${source}")
+    # Newer clangs list a file's headers in the host's pass alone, and ccache needs them from each.
+    set(object "CMakeFiles/$<TARGET_PROPERTY:NAME>.dir/${source}.o")
+    foreach(word -dependency-file "${object}.d" -MT "${object}" -sys-header-deps)
+      string(APPEND flags " --ccache-skip -Xclang --ccache-skip ${word}")
+    endforeach()
+    set_property(SOURCE "${source}" APPEND_STRING PROPERTY COMPILE_FLAGS "${flags}")
   endforeach()
 
   set(hip -x hip ${MAGMA_KERNEL_FLAGS})
