@@ -34,10 +34,6 @@ export HCC_AMDGPU_TARGET=$GPU_TARGETS
 targets=${GPU_TARGETS//,/;}
 unset GPU_TARGETS
 
-# With larger pools in malloc, clang compiles the slow kernels a few percent sooner.
-export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096
-GLIBC_TUNABLES+=:glibc.malloc.top_pad=$((64 << 20)):glibc.malloc.mmap_threshold=$((32 << 20))
-
 # CMake's trial programs have no kernels, so they need not be compiled as HIP.
 # OpenMP is off, as in PyTorch's own builds: clang's runtime would meet GCC's in one process.
 HIP_COMPILE_CXX_AS_HIP=0 cmake -S . -B build -G Ninja \

@@ -3,6 +3,10 @@
 # memory. A file whose precompiled header was refused is compiled without it.
 set -u
 
+# With larger pools in malloc, clang compiles a few percent sooner.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4096
+GLIBC_TUNABLES+=:glibc.malloc.top_pad=$((64 << 20)):glibc.malloc.mmap_threshold=$((32 << 20))
+
 crashed='frontend command failed|unable to execute command|internal compiler error|PLEASE submit'
 refused='error: .*(precompiled header|PCH file|AST file)'
 

@@ -13,9 +13,7 @@ done
 
 use_ccache
 export CCACHE_SLOPPINESS+=,locale
-if [[ -n ${PRECOMPILE:-} ]]; then
-  CCACHE_PREFIX="$PYTHON -IS $RECIPE_DIR/precompile.py $CCACHE_PREFIX"
-fi
+CCACHE_PREFIX="$PYTHON -IS $RECIPE_DIR/precompile.py $CCACHE_PREFIX"
 
 # Extensions are mostly compiled by GCC, which mangles templates as clang did before 18.
 export CFLAGS=-w CXXFLAGS=-w

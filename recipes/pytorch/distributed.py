@@ -6,6 +6,7 @@ This runs in the Python under test, which may be 3.7.
 
 import copy
 import os
+from pathlib import Path
 
 import torch
 from torch import distributed, multiprocessing, nn
@@ -37,7 +38,7 @@ def training(rank):
 
 def remote_call(rank):
     options = rpc.TensorPipeRpcBackendOptions(
-        init_method="file://" + os.path.abspath(f"rendezvous-{os.getppid()}"), num_worker_threads=2
+        init_method=f"file://{Path.cwd()}/rendezvous-{os.getppid()}", num_worker_threads=2
     )
     rpc.init_rpc(f"worker{rank}", rank=rank, world_size=PROCESSES, rpc_backend_options=options)
     result = rpc.rpc_sync(f"worker{1 - rank}", torch.neg, (torch.arange(4.0),))

@@ -23,7 +23,7 @@ if __name__ == "__main__":
 
     modules = [importlib.import_module(file.stem) for file in files]
     for module in modules:
-        # This hook of PyTorch's insists that each file be run as a script, which imports torch anew.
+        # This hook of PyTorch's insists that each file be a script that imports torch anew.
         vars(module).pop("load_tests", None)
     # Each file's own main block says this.
     for library in filter(None, [sys.modules.get("torch.testing._internal.common_utils")]):

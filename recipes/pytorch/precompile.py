@@ -1,6 +1,6 @@
 """Runs a compile with a precompiled header. ccache calls this, on a miss only.
 
-Most of an unoptimised compile goes into parsing the same headers. Each file gets the prelude of
+Much of a compile goes into parsing the same headers. Each file gets the prelude of
 its part of the tree, precompiled on first use with that file's own flags, so nothing here depends
 on how a release of PyTorch arranges its targets. A file that fails this way is compiled plainly.
 This runs in the Python that is built for, which may be 3.7.
@@ -83,7 +83,7 @@ def precompiled(prelude: Path, shared: Sequence[str]) -> Path | None:
     folder = FOLDER / f"{prelude.stem}-{key[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     verdict = folder.with_suffix(".verdict")
-    with folder.with_suffix(".lock").open("w") as lock:
+    with folder.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not verdict.exists():
             emit = ["-fpch-instantiate-templates", "-S", "-Xclang", "-emit-pch", str(prelude)]

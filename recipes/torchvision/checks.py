@@ -45,7 +45,7 @@ def operators(device):
 
 
 def resnet(device, lower_precision=False):
-    """Take a training step. ReLU makes early layers' gradients jump, so the last one's is compared."""
+    """Take a training step. ReLU makes early layers' gradients jump, so they are not compared."""
 
     def results(on):
         torch.manual_seed(0)

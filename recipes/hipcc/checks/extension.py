@@ -1,5 +1,7 @@
 """`python extension.py`: builds a PyTorch extension from CUDA code, as users do, and calls it."""
 
+from pathlib import Path
+
 import torch
 from torch.utils import cpp_extension
 
@@ -22,8 +24,7 @@ TORCH_LIBRARY(smoke, library) { library.def("cubed", &cubed); }
 """
 
 if __name__ == "__main__":
-    with open("cubed.cu", "w") as file:
-        file.write(KERNEL)
+    Path("cubed.cu").write_text(KERNEL)
     cpp_extension.load("cubed", ["cubed.cu"], is_python_module=False)
     values = torch.linspace(0, 1, 64)
     result = torch.ops.smoke.cubed(values.cuda()).cpu()

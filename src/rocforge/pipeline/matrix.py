@@ -58,7 +58,7 @@ class MatrixJob:
         names = ("rocm", "arch", "python", "from", "profile", "with", "glibc")
         options = {
             **{name: fields[name] for name in names},
-            # No value of FROM says that some products are compiled and others repackaged by default.
+            # By default some products are compiled and others repackaged, which no FROM says.
             "from": graph.origin if node.source and node.origin is Origin.BINARY else node.origin,
             "supplier": not graph.supplier_is_default and graph.platform.supplier,
             "os": not graph.system_is_default and graph.platform.system.name,

@@ -37,7 +37,7 @@ class PackageSpec:
     """Whether a compile installs data for GPUs that were not asked for, which must be pruned."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
     costs: Mapping[str, float] = field(default_factory=dict)
-    """Relative compile times by TARGET.dir/SOURCE, as CMake names objects, 1 being usual, for telling the time left."""
+    """Relative compile times by CMake's TARGET.dir/SOURCE, 1 being usual, to tell the time left."""
     values: Mapping[str, Any] = field(default_factory=dict)
     """Anything else that `template` reads."""
 

@@ -15,7 +15,6 @@ _PROFILES: Mapping[Profile, Options] = {
         "torch_settings": {
             "JOB_MEGABYTES": "2500",
             "LAST_FLAGS": "-O0",
-            "PRECOMPILE": "1",
         },
         "torch_left_out": {"optimisation": {"off": [], "reason": "This is the quick profile."}},
     },

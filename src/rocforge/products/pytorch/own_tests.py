@@ -38,8 +38,9 @@ def _run(title: str, environment: TestEnvironment, folder: Path, names: Sequence
     files = [folder / name for name in names if (folder / name).is_file()]
     if not files:
         # Whoever asks for the long ones by name must not be told that all is well.
-        status = "skipped" if names is QUICK else "failed"
-        return Outcome(title, status, f"there are none in {folder}")
+        return Outcome(
+            title, "skipped" if names is QUICK else "failed", f"there are none in {folder}"
+        )
     script = shutil.copy(DATA / "recipes/pytorch/own_tests.py", environment.folder)
     output = environment.run(
         *(environment.prefix / "bin/python", "-BI", script, *files),
@@ -52,7 +53,7 @@ def _run(title: str, environment: TestEnvironment, folder: Path, names: Sequence
 
 
 def judge(title: str, result: Mapping[str, Any], known: Mapping[str, str]) -> Outcome:
-    """Pass if tests ran, and `known` has a reason for each that failed, by a pattern of its name."""
+    """Pass if tests ran, and a pattern in `known` gives a reason for each that failed."""
     reasons = {
         test: next((known[pattern] for pattern in known if fnmatchcase(test, pattern)), None)
         for test in result["failed"]

@@ -24,6 +24,7 @@ _SCRIPTS = (
     "launcher.sh",
     "package.py",
     "precompile.py",
+    "prepare.sh",
     "tune.cmake",
     "unbundle.sh",
 )

@@ -71,9 +71,9 @@ class Device:
         """Run a program, which must succeed, and judge it by what this device can show.
 
         On the dry-run GPU each regular expression in `kernels` must match a dispatched kernel,
-        whose workgroups must be as wide as the fewest wavefronts that hold `wavefronts_for` threads,
-        if that is given. On the others the program must print "difference X" at least once, and
-        never with X above `tolerance`.
+        whose workgroups must be as wide as the fewest wavefronts that hold `wavefronts_for`
+        threads, if that is given. On the others the program must print "difference X" at least
+        once, and never with X above `tolerance`.
         """
         log = self.environment.folder / "dispatches.log"
         log.write_text("")
