@@ -12,7 +12,7 @@ FLAGS := $${SUPPLIER:+--supplier "$$SUPPLIER"} $${FROM:+--from "$$FROM"} \
 
 define HELP
 make magma-rocmX.Y      build and test MAGMA, and add it to the channel in output/
-make PRODUCT-rocmX.Y    the same for any other product, such as miopen or pytorch
+make PRODUCT-rocmX.Y    the same for any other product, such as miopen, pytorch or torchvision
 make wheel, libtorch    export the PyTorch in output/, to output/exports/
 make publish CHANNEL=…  publish output/ to a folder, s3://BUCKET/PREFIX or anaconda://OWNER
 make test               run the tests
@@ -27,7 +27,7 @@ PROFILE                 release or quick
 WITH                    products' versions, like WITH=pytorch=2.7.1,magma=2.6.2
 GLIBC                   the oldest glibc to run on, or supplier; by default 2.28
 BUILDER                 conda-build or boa
-PYTHON_VERSION          for PyTorch
+PYTHON_VERSION          for PyTorch and its companions
 MAX_JOBS                compilers at once
 ARGS                    any other options, as a shell would read them
 endef

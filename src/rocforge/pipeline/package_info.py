@@ -15,7 +15,7 @@ from rocforge.errors import InputError
 from rocforge.recipe.provenance import FORMAT
 from rocforge.verify.smoke import TestedProduct
 
-_UNDER = ("rocforge-", "rocm-", "magma-rocm", "miopen-rocm", "libtorch-")
+_UNDER = ("rocforge-", "rocm-", "magma-rocm", "miopen-rocm", "libtorch-", "pytorch-")
 
 
 @dataclass(frozen=True)

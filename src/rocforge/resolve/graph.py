@@ -75,6 +75,8 @@ class ComponentInfo:
     """The supplier's packages or files, with their hashes."""
     uses_glibc_compat: bool = False
     """Whether its files link the compatibility library once their glibc floor is lowered."""
+    unserved: TargetSet = ()
+    """The GPUs for which a library that serves only some has no code."""
     glibc_obstacles: tuple[str, ...] = ()
     """A sentence for each file that cannot be lowered to the floor."""
 

@@ -51,5 +51,14 @@ def shortfalls(
                 yield f"{name} from {supplier} has no code for {gpu}."
 
 
+def wholly_unserved(code: Mapping[str, Parts], gpus: Sequence[GpuTarget]) -> tuple[GpuTarget, ...]:
+    """Return the GPUs for which some library or Tensile folder has nothing at all."""
+    return tuple(
+        gpu
+        for gpu in gpus
+        if not all(any(serves(part, gpu) for part in parts) for parts in code.values())
+    )
+
+
 def _is_tensile(destination: str) -> bool:
     return PurePath(destination).name == "library"

@@ -21,7 +21,12 @@ from rocforge.settings import Settings
 from rocforge.sources.versions import declared_version
 from rocforge.suppliers.base import RocmInstall
 from rocforge.suppliers.compiler import identify_compiler
-from rocforge.suppliers.gpu_support import gpu_code_of, lacks_tensile_files, shortfalls
+from rocforge.suppliers.gpu_support import (
+    gpu_code_of,
+    lacks_tensile_files,
+    shortfalls,
+    wholly_unserved,
+)
 from rocforge.system.fingerprints import Fingerprints, fingerprints
 
 
@@ -173,6 +178,7 @@ class _Survey:
             rules=self._rules_used(node, {*selection.external, *selection.private}),
             supplied=self._supplied(selection),
             uses_glibc_compat=any(lowering.uses_compat for lowering in lowerings.values()),
+            unserved=wholly_unserved(code, platform.targets),
             glibc_obstacles=tuple(obstacles_in(lowerings)),
         )
 

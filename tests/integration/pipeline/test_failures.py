@@ -38,7 +38,10 @@ def test_kill_9_loses_no_object_and_a_patch_recompiles_only_its_file(user, setti
     source = standin_magma(tmp_path / "never compiled before")
     with (source / "control/magma_internal.h").open("a") as header:
         header.write(f"#define NONCE {uuid.uuid4().hex}\n")
-    files = len(re.findall(r"\.cpp", (source / "CMake.src.hip").read_text()))
+    # A file with kernels is compiled once for the host and once for the GPU.
+    files = len(
+        re.findall(r"\.cpp|\.hip(?=\.)", (source / "CMake.src.hip").read_text().partition("(")[2])
+    )
 
     with user.start("build", "magma", "--rocm=5.4", "--source", source, "--jobs=1") as process:
         log = log_of(next(line for line in process.stderr if "] magma-rocm" in line), settings)
@@ -62,6 +65,16 @@ def test_kill_9_loses_no_object_and_a_patch_recompiles_only_its_file(user, setti
     other.build("5.4", source.rename(tmp_path / "moved"))
     assert compiled(log) == 0
     assert sha256_of(other.package("magma-rocm5.4")) == sha256_of(first)
+
+
+@pytest.mark.slow
+def test_a_further_gpu_compiles_only_its_own_kernels(user, settings, tmp_path):
+    source = standin_magma(tmp_path / "never compiled before")
+    with (source / "control/magma_internal.h").open("a") as header:
+        header.write(f"#define NONCE {uuid.uuid4().hex}\n")
+    user.build("5.4", source, "--arch=gfx90a")
+    result = user.build("5.4", source, "--arch=gfx90a,gfx1030")
+    assert compiled(log_of(result.stderr, settings)) == len(list(source.glob("magmablas/*.cu")))
 
 
 def test_a_compile_error_is_shown_with_its_log(user, source, tmp_path):

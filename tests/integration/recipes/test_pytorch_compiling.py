@@ -106,18 +106,29 @@ def test_jobs_fit_into_memory(megabytes, jobs):
     assert subprocess.check_output(command, env=variables, text=True).strip() == jobs
 
 
+RULES = """
+build a.cpp.AVX2.cpp.o b.cpp.AVX512.cpp.o: CXX
+build lib/libtorch_cpu.so: LINK -llapack /p/libdnnl.so lib/libgloo.a
+build lib/libtorch_hip.so: LINK /p/libmagma.so /libMIOpen.so.1 /librccl.so.1
+"""
+
+
 @pytest.mark.parametrize(
-    ("rules", "absent"),
+    ("lost", "variables", "absent"),
     [
-        ("build lib/libtorch_hip.so: LINK /p/libmagma.so /libMIOpen.so.1 -llapack", []),
-        ("build lib/libtorch_hip.so: LINK /libMIOpen.so.1 /p/liblapack.so", ["MAGMA"]),
-        ("build lib/libtorch_cpu.so: LINK /p/liblapack.so", ["HIP", "MAGMA", "MIOpen"]),
+        ("nothing", {}, []),
+        ("magma", {}, ["MAGMA"]),
+        ("torch_hip", {}, ["HIP"]),
+        ("AVX512", {}, ["AVX-512"]),
+        ("dnnl", {}, ["oneDNN"]),
+        ("rccl", {"USE_NCCL": "1"}, ["RCCL"]),
+        ("rccl", {"USE_NCCL": "0"}, []),
     ],
 )
-def test_a_build_that_lost_hip_or_magma_stops_after_configuring(tmp_path, rules, absent):
-    (tmp_path / "build.ninja").write_text(rules)
+def test_a_build_that_lost_a_feature_stops_after_configuring(tmp_path, lost, variables, absent):
+    (tmp_path / "build.ninja").write_text(RULES.replace(lost, "other"))
     command = [sys.executable, RECIPE / "configured.py", tmp_path]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert [line.split()[5].rstrip(".") for line in result.stderr.splitlines()] == absent
     assert result.returncode == bool(absent)
 

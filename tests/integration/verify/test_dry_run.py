@@ -82,7 +82,12 @@ def test_a_good_status_without_the_expected_kernel_fails(environment):
 def test_a_launch_that_is_not_as_wide_as_the_wavefront_fails(environment):
     outcome = first_outcome(environment, GFX1030, scaling(wavefronts_for=1))
     assert outcome.status == "failed"
-    assert outcome.detail.endswith("launched 64 wide, on wavefronts of 32")
+    assert outcome.detail.endswith("launched 64 wide, where its wavefronts make 32")
+
+
+def test_a_launch_may_take_the_whole_wavefronts_that_its_threads_need(environment):
+    outcome = first_outcome(environment, GFX1030, scaling(wavefronts_for=33))
+    assert (outcome.status, outcome.detail) == ("passed", "launched _Z11double_eachPd, 64 wide")
 
 
 def test_code_for_another_gpu_is_caught(environment):

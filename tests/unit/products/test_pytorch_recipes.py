@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import yaml
 
 from rocforge.catalog.model import CxxAbi, Profile, Supplier
+from rocforge.catalog.targets import parse_targets
 from rocforge.errors import InputError
 from support.graphs import RELEASES, graph_of, recipes_for
 
@@ -52,13 +55,39 @@ def test_each_gpu_gets_a_pruned_libtorch_from_the_same_compile():
     assert {variables(recipe)["GPU_TARGETS"] for recipe in libraries} == {"gfx90a,gfx1100"}
 
 
-@pytest.mark.parametrize(("supplier", "value"), [(Supplier.AMD, "1"), (Supplier.DEBIAN, "0")])
-def test_distributed_follows_rccl(supplier, value):
-    libtorch = rendered(supplier=supplier)[0]
-    names = ("USE_DISTRIBUTED", "USE_GLOO", "USE_RCCL", "USE_TENSORPIPE")
-    assert {variables(libtorch)[name] for name in names} == {value}
+@pytest.mark.parametrize(
+    ("rocm", "supplier", "value"),
+    [("6.4", Supplier.AMD, "1"), ("6.4", Supplier.DEBIAN, "0"), ("7.2", Supplier.DEBIAN, "1")],
+)
+def test_the_nccl_back_end_follows_rccl(rocm, supplier, value):
+    libtorch = rendered(rocm, supplier=supplier)[0]
+    assert {variables(libtorch)[name] for name in ("USE_NCCL", "USE_RCCL")} == {value}
     has_rccl = any("rocforge-rccl" in spec for spec in meta(libtorch)["requirements"]["run"])
-    assert has_rccl == (value == "1") != ("torch.distributed" in libtorch.provenance["left_out"])
+    assert has_rccl == (value == "1") != ("nccl" in " ".join(libtorch.provenance["left_out"]))
+
+
+def test_a_set_of_gpus_says_which_of_them_hipblaslt_does_not_serve():
+    def measured(node):
+        unserved = parse_targets("gfx942") if node.name == "hipblaslt" else ()
+        return replace(node, info=replace(node.info, unserved=unserved))
+
+    graph = graph_of("7.2", "pytorch", supplier=Supplier.DEBIAN, arch="gfx90a,gfx942")
+    libtorches = (r for r in recipes_for(graph.map(measured)) if r.name == "libtorch")
+    lacking = [recipe.provenance["left_out"].get("hipBLASLt on gfx942") for recipe in libtorches]
+    advice = "It has no code for this GPU. Matrix products go through hipBLAS instead."
+    assert lacking == [advice, None, advice]
+
+
+def test_the_quick_profile_leaves_out_nothing_but_optimisation():
+    release, quick = (rendered(profile=profile)[0].provenance["left_out"] for profile in Profile)
+    assert quick.keys() - release.keys() == {"optimisation"}
+
+
+def test_a_package_records_the_submodules_that_its_source_was_given():
+    submodules = rendered()[0].provenance["source"]["submodules"]
+    assert sorted(submodules) == [
+        f"third_party/{name}" for name in ("cpp-httplib", "gloo", "ideep")
+    ]
 
 
 def test_only_a_source_without_submodules_is_patched_and_unbundled():
@@ -81,7 +110,7 @@ def test_a_patched_release_keeps_its_version_and_the_user_s_patch_comes_last(tmp
     (tmp_path / "mine.patch").write_text("--- a\n")
     libtorch = rendered(patches=(tmp_path / "mine.patch",))[0]
     assert libtorch.version == "2.6.0"
-    assert meta(libtorch)["source"]["patches"][-1] == "patches/03-mine.patch"
+    assert meta(libtorch)["source"]["patches"][-1].endswith("-mine.patch")
 
 
 @pytest.mark.parametrize(("rocm", "numpy"), [("5.7", "numpy <2"), ("6.0", "numpy >=2,<3")])

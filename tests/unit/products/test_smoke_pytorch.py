@@ -11,6 +11,7 @@ import pytest
 from rocforge.catalog.targets import parse_targets
 from rocforge.catalog.version import RocmVersion
 from rocforge.products.pytorch import checks as pytorch
+from rocforge.products.pytorch import own_tests
 from rocforge.resources import DATA
 from rocforge.verify.smoke import TestedProduct
 
@@ -26,6 +27,7 @@ BUILD = {
 CPU = {
     "losses": [0.6, 0.001],
     "linalg": {"inv": 1e-14, "eig": 1e-15},
+    "onednn": {"convolution": 1e-6},
     "rocm_home": {"found": "/opt/rocm-9", "expected": "/opt/rocm-9"},
 }
 
@@ -57,6 +59,8 @@ def test_a_build_is_held_to_what_its_package_says(change, checks):
         ({"losses": [0.6, 0.5]}, ["training"]),
         ({"losses": [0.6, math.nan]}, ["training"]),
         ({"linalg": {"inv": 0.0, "eig": math.nan}}, ["torch.linalg against NumPy"]),
+        ({"onednn": {"pooling": 0.1}}, ["oneDNN against PyTorch's own kernels"]),
+        ({"onednn": None}, []),
         ({"rocm_home": {"found": "/usr", "expected": "/opt/rocm-9"}}, ["ROCM_HOME"]),
     ],
 )
@@ -90,11 +94,32 @@ def test_check_binary_asks_for_an_environment_if_none_is_active():
     assert (result.returncode, "no environment is active" in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(("body", "status"), [("pass", 0), ("assert 1 == 2, 'wrong'", 1)])
-def test_pytorch_s_own_tests_are_counted_and_a_failure_is_named(tmp_path, body, status):
-    file = tmp_path / "test_a.py"
-    file.write_text(f"import unittest\nclass A(unittest.TestCase):\n  def test_b(self): {body}\n")
-    command = [sys.executable, DATA / "recipes/pytorch/own_tests.py", file]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (status, "1\n")
-    assert ("test_a.A.test_b: AssertionError: wrong" in result.stderr) == bool(status)
+OWN_TESTS = """
+import unittest
+class A(unittest.TestCase):
+    def test_right(self): print("noise")
+    def test_wrong(self): raise ValueError("wrong\\n\\nTo repeat this test, run it.")
+    @unittest.skip("no GPU")
+    def test_skipped(self): pass
+"""
+
+
+def test_pytorch_s_own_tests_are_counted_and_a_failure_is_named(tmp_path):
+    (file := tmp_path / "test_a.py").write_text(OWN_TESTS)
+    output = subprocess.check_output([sys.executable, DATA / "recipes/pytorch/own_tests.py", file])
+    assert json.loads(output) == {"ran": 2, "failed": {"test_a.A.test_wrong": "ValueError: wrong"}}
+
+
+@pytest.mark.parametrize(
+    ("ran", "failures", "status", "detail"),
+    [
+        (3, [], "passed", "3 passed"),
+        (0, [], "failed", "0 passed"),
+        (3, ["a.test_old"], "passed", "2 passed. 1 failed: It is too old"),
+        (3, ["a.test_old", "a.test_new"], "failed", "1 of 3 failed: a.test_new: Wrong"),
+    ],
+)
+def test_only_a_failure_with_a_known_reason_is_let_pass(ran, failures, status, detail):
+    result = {"ran": ran, "failed": dict.fromkeys(failures, "Wrong")}
+    outcome = own_tests.judge("tests", result, {"*_old": "It is too old."})
+    assert (outcome.status, outcome.detail) == (status, detail)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rocforge.catalog.optional import optional_library
 from rocforge.products.pytorch import hipify, own_tests
 from rocforge.products.pytorch.metapackage import pytorch_rocm_recipes
 from rocforge.products.pytorch.options import TorchOptions
@@ -64,7 +65,7 @@ def _of_one_set(
         # One libtorch serves every Python, so it never follows those that were asked for.
         host=host(node.default_python),
         run=[*node.info.requirements, *torch.links, *our_requirements(node, targets)],
-        provenance={"left_out": torch.left_out, "cxx_abi": node.cxx_abi},
+        provenance={"left_out": torch.left_out | _lacking(node, targets), "cxx_abi": node.cxx_abi},
     )
     libtorch = context.recipe(library)
     exactly = f"libtorch {libtorch.version} {libtorch.build}"
@@ -81,6 +82,17 @@ def _of_one_set(
         for python in node.pythons
     )
     return [libtorch, *map(context.recipe, bindings)]
+
+
+def _lacking(node: Node, targets: TargetSet) -> dict[str, str]:
+    """Say what changes on each of the GPUs that one of ROCm's optional libraries does not serve."""
+    return {
+        f"{library.title} on {gpu}": f"It has no code for this GPU. {library.without_it}"
+        for dep in node.deps
+        if not dep.product and (library := optional_library(dep.name))
+        for gpu in dep.info.unserved
+        if gpu in targets
+    }
 
 
 def _files(node: Node, torch: TorchOptions) -> dict[str, bytes]:
