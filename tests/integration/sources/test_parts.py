@@ -1,4 +1,4 @@
-"""Sources that come in several files: a Debian source with its submodules, and a project's wheels."""
+"""Sources that come in several files: one with submodules, and wheels."""
 
 import shutil
 import zipfile
@@ -24,7 +24,7 @@ def own_cache(tmp_path):
 
 @pytest.fixture
 def downloaded(tmp_path, own_cache):
-    """Put an archive of one file into the cache, as if Debian had served it, and return its hash."""
+    """Put an archive into the cache, as if Debian had served it, and return its hash."""
 
     def archive(name, file):
         (path := tmp_path / name / file).parent.mkdir(parents=True)
