@@ -40,6 +40,10 @@ def convolution(device):
 def eig(device):
     """Eigenvalues come in no order, so those of the general matrix are compared by their sizes."""
     matrix = random(device, 16, 16, dtype=torch.float64)
+    if DRY_RUN and matrix.is_cuda:
+        # PyTorch asks the GPU whether the matrix is finite, and reads the answer from pinned memory
+        # that it has used before. The dry-run GPU writes nothing there, so this is the answer.
+        torch.ones(1, dtype=torch.bool).pin_memory()
     return [torch.linalg.eig(matrix)[0].cpu().abs().sort()[0]]
 
 
@@ -49,6 +53,12 @@ def eigh(device):
     with contextlib.suppress(*([torch.linalg.LinAlgError] if DRY_RUN else [])):
         return [torch.linalg.eigh(matrix + matrix.T)[0]]
     return []
+
+
+def magma(device):
+    if device != "cpu":
+        torch.backends.cuda.preferred_linalg_library("magma")
+    return [torch.linalg.lu_factor_ex(random(device, 4, 16, 16, dtype=torch.float64))[0]]
 
 
 def fft(device):

@@ -34,7 +34,9 @@ class Work:
 WORK = (
     Work("matmul", "matmul", [_GEMM]),
     Work("convolution", "convolution", [CONVOLUTION]),
-    Work("eig", "eig", [], 1e-9),
+    # Up to 2048 rows, the GPU only checks the matrix, and the CPU decomposes it.
+    Work("eig", "eig", ["reduce_kernel"], 1e-9),
+    Work("batched LU through MAGMA", "magma", ["getrf_batched|getf2_fused"], 1e-9),
     Work("eigh", "eigh", ["syev|sytd2|latrd|stedc|steqr"], 1e-9),
     Work("FFT", "fft", ["(?i)fft|stockham|forward_length"]),
     Work("LSTM", "lstm", [_GEMM, "(?i)lstm|MIOpenActive"]),
@@ -77,9 +79,7 @@ def _on_device(works: Sequence[Work], has_hipsolver: bool, device: Device) -> It
     python, script = environment.prefix / "bin/python", shutil.copy(SCRIPT, environment.folder)
     for work in works:
         name = f"PyTorch {work.name}"
-        if not device.executes and work.function == "eig":
-            yield device.skipped(name, "it starts only after the GPU has found its input finite")
-        elif not device.executes and work.function == "eigh" and not has_hipsolver:
+        if not device.executes and work.function == "eigh" and not has_hipsolver:
             yield device.skipped(name, "without hipSOLVER, a small matrix is solved on the CPU")
         else:
             yield device.check(
