@@ -72,8 +72,22 @@ def lstm(device):
 
 
 def jiterator(device):
-    """PyTorch compiles this kernel with hiprtc when it is first used."""
-    return [torch.special.i0e(random(device, 64))]
+    """PyTorch compiles these kernels with hiprtc. The second takes its own copy of <complex>."""
+    return [
+        torch.special.i0e(random(device, 64)),
+        torch.view_as_real(random(device, 64, dtype=torch.complex64).sin()),
+    ]
+
+
+def fusion(device):
+    """TorchScript compiles a function's operators into one kernel once it has seen them run."""
+
+    @torch.jit.script
+    def fused(first, second):
+        return (first * second + first).tanh()
+
+    inputs = random(device, 2, 64, dtype=torch.bfloat16)
+    return [fused(*inputs) for _ in range(3)][-1:]
 
 
 def step(model, inputs, lower_precision):

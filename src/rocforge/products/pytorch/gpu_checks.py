@@ -40,7 +40,7 @@ WORK = (
     Work("eigh", "eigh", ["syev|sytd2|latrd|stedc|steqr"], 1e-9),
     Work("FFT", "fft", ["(?i)fft|stockham|forward_length"]),
     Work("LSTM", "lstm", [_GEMM, "(?i)lstm|MIOpenActive"]),
-    Work("kernel compiled at run time", "jiterator", ["erfinv|bessel|i0"]),
+    Work("kernels compiled at run time", "jiterator", ["i0e", "sin_"]),
     Work("training step", "training", [_GEMM, "(?i)batch_?norm", "nll_loss_backward"]),
     Work("training step under autocast", "autocast", [HALF_GEMM, "nll_loss_backward"], 5e-2),
     Work("transformer's step", "transformer", [_GEMM, *_TRANSFORMER]),
@@ -57,8 +57,11 @@ WORK = (
         wavefronts_for=1,
     ),
 )
-# This launch's size comes from the host's C10_WARP_SIZE, which our patch of 2.6 asks the GPU for.
-_PATCHED_LAUNCH = Work("softmax's launch size", "long_softmax", ["cunn_SoftMaxForward"], 1e-9, 520)
+# These reach what our patches change for ROCm 7, and other versions of PyTorch do in other ways.
+_PATCHED = (
+    Work("softmax's launch size", "long_softmax", ["cunn_SoftMaxForward"], 1e-9, 520),
+    Work("TorchScript's fused kernel", "fusion", ["fused_mul_add_tanh"], 5e-2),
+)
 
 
 def checks(
@@ -69,7 +72,7 @@ def checks(
     has_hipsolver = any(path.name.startswith("libhipsolver") for path in loaded)
     # Without the patch, 2.6 does not compile for ROCm 7.
     is_patched = product.version.startswith("2.6.") and product.rocm.major >= 7
-    works = [*WORK, *([_PATCHED_LAUNCH] if is_patched else [])]
+    works = [*WORK, *(_PATCHED if is_patched else ())]
     on_device = partial(_on_device, works, has_hipsolver)
     return on_gpus(environment, product.targets, "PyTorch", on_device, hip)
 
