@@ -113,12 +113,12 @@ class Side:
         script = f"source variables.sh; cd build; {job.command}"
         return timed(self.command(script), job.output.with_suffix(".log"))[1]
 
-    def precompiling(self) -> float:
-        """The seconds that went into precompiled headers, by the times of their files."""
-        return sum(
-            verdict.stat().st_mtime - verdict.with_suffix(".lock").stat().st_mtime
-            for verdict in self.tree.glob("build/precompiled/*.verdict")
-        )
+    def precompile_for(self, job: Job) -> float:
+        """Run the job's command on an empty file, which leaves its precompiled header behind."""
+        source = re.search(r" -c (\S+)$", job.command)[1]
+        empty = self.tree / f"empty-{Path(source).name}"
+        empty.touch()
+        return self.run(Job(job.output, job.command.removesuffix(source) + str(empty)))
 
 
 def sides(work: Path, graph: Graph, channel: Path, settings: Settings) -> Iterator[Side]:
@@ -159,18 +159,19 @@ def compare(upstream: Side, ours: Side, every: int) -> int:
     # The sides take turns file by file, because a virtual machine's speed drifts.
     turns = [(name, side) for name in sample for side in (upstream, ours)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        headers = sum(pool.map(ours.precompile_for, map(jobs[ours.name].get, sample)))
         seconds = list(pool.map(lambda turn: turn[1].run(jobs[turn[1].name][turn[0]]), turns))
 
-    theirs, mine, headers = Counter(), Counter(), ours.precompiling()
+    theirs, mine = Counter(), Counter()
     for ((part, name), side), each in zip(turns, seconds, strict=True):
         (theirs if side is upstream else mine)[part] += each
         print(f"{each:6.1f} {side.name:9} {name}", file=sys.stderr)
     share = len(sample) / len(jobs[ours.name])
-    total = mine.total() - headers * (1 - share)
+    total = mine.total() + headers * share
     counts = Counter(part for part, _ in sample)
     rows = [
         *((part, counts[part], theirs[part], mine[part]) for part in theirs),
-        ("less the other files' share of the headers", 0, 0, total - mine.total()),
+        ("the sample's share of precompiling", 0, 0, headers * share),
         ("all", len(sample), theirs.total(), total),
     ]
     print_table(
