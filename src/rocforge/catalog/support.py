@@ -1,5 +1,6 @@
 """How far each release has been tried: `rocforge versions`, and the status page's table."""
 
+from collections import Counter
 from typing import Any
 
 from rocforge.catalog.catalog import Catalog
@@ -15,11 +16,16 @@ def support(catalog: Catalog) -> list[dict[str, Any]]:
 
 def support_rows(catalog: Catalog) -> list[list[str]]:
     """A header, and then the rows."""
-    rows = [["ROCm", "Supplier", *catalog.products]]
-    for entry in support(catalog):
-        products = [entry["products"].get(name) for name in catalog.products]
-        cells = [f"{p['version']}: {p['status']}" if p else "not available" for p in products]
-        rows.append([entry["rocm"], ", ".join(entry["suppliers"]), *cells])
+    entries = support(catalog)
+    offered = Counter(name for entry in entries for name in entry["products"])
+    # A column for a product of one release would be almost empty, so those share one.
+    common = [name for name in catalog.products if offered[name] > 1]
+    rows = [["ROCm", "Supplier", *common, "others"]]
+    for entry in entries:
+        cells = {name: "{version}: {status}".format_map(p) for name, p in entry["products"].items()}
+        usual = [cells.pop(name, "not available") for name in common]
+        others = "; ".join(f"{name} {cell}" for name, cell in cells.items())
+        rows.append([entry["rocm"], ", ".join(entry["suppliers"]), *usual, others])
     return rows
 
 

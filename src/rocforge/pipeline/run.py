@@ -59,8 +59,9 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
                 glibc_floor.check_built(recipe, package, settings, progress)
             progress.note("==> Everything is already built and tested")
             return packages
+        new = {r.node.name for r in recipes if r.node and r.file_name not in verified}
         for node in graph.products:
-            if node.source:
+            if node.source and node.name in new:
                 with progress.step(f"Checking that {node.name} can be built"):
                     product_named(node.name).preflight(node, rocm, settings)
         with workspace(settings) as place:

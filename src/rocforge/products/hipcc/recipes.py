@@ -23,7 +23,7 @@ _LINKED = {
     **dict.fromkeys(("rocblas", "rocfft", "rocrand", "rocsolver", "rocsparse"), "roc"),
 }
 _HEADERS_ONLY = {"hipcub": "hip", "rocprim": "roc", "rocthrust": "roc"}
-_TESTS = ("hipcc --version",)
+_TESTS = ("hipcc --version", f'"$PREFIX/{COMPILERS}/clang++" -v')
 
 
 def recipes(node: Node, context: RecipeContext) -> list[Recipe]:
