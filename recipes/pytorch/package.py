@@ -53,6 +53,10 @@ def package_pytorch(order: RepackSpec, source: Path, prefix: Path, patchelf: Pat
     for name in shared:
         _replace_with_link(torch / name, prefix / name)
 
+    # Extensions look for pybind11 among PyTorch's headers, where only its submodule puts it.
+    if not (headers := torch / "include/pybind11").exists():
+        shutil.copytree(prefix / "include/pybind11", headers)
+
     # The prefix comes first: a library that was found through a link would look beside the link.
     folders = [prefix / "lib", prefix / "lib/rocforge" / order.component, torch / "lib"]
     for path in (*torch.rglob("*"), *site.glob("functorch/**/*.so")):

@@ -41,6 +41,8 @@ def prefix(settings, tmp_path_factory):
 
     site = place / "lib/python3.12/site-packages"
     shutil.copytree(torch, site / "torch")
+    (place / "include/pybind11").mkdir(parents=True)
+    (place / "include/pybind11/pybind11.h").write_text("of the host environment")
     recipes = recipes_for(graph_of("6.4", "pytorch"))
     recipe = next(recipe for recipe in recipes if recipe.name == "libtorch").write(folder)
     tools = tool_environment(["patchelf=0.17.2"], settings, Progress())
@@ -51,6 +53,7 @@ def prefix(settings, tmp_path_factory):
         "PREFIX": place,
         "SP_DIR": site,
         "ROCM_PATH": folder / "rocm",
+        "OWN_TESTS": "test_*.py",
         "KEEP_TARGETS": "gfx1100",
     }
     for name in ("libtorch", "pytorch"):
@@ -83,6 +86,11 @@ def test_python_s_package_links_to_libtorch_s_files(prefix):
     torch = prefix / "lib/python3.12/site-packages/torch"
     for name in ("lib/libtorch_hip.so", "include/ATen/a.h", "share/cmake/Torch"):
         assert (torch / name).resolve(strict=True) == prefix / name
+
+
+def test_extensions_find_the_pybind11_that_pytorch_was_built_with(prefix):
+    header = prefix / "lib/python3.12/site-packages/torch/include/pybind11/pybind11.h"
+    assert (header.is_symlink(), header.read_text()) == (False, "of the host environment")
 
 
 def test_cmake_is_told_the_abi_and_nothing_of_the_build_machine(prefix):
