@@ -57,8 +57,8 @@ def package_pytorch(order: RepackSpec, source: Path, prefix: Path, patchelf: Pat
     if not (headers := torch / "include/pybind11").exists():
         shutil.copytree(prefix / "include/pybind11", headers)
 
-    # The prefix comes first: a library that was found through a link would look beside the link.
-    folders = [prefix / "lib", prefix / "lib/rocforge" / order.component, torch / "lib"]
+    # torch/lib comes last: a library that was found through a link would look beside the link.
+    folders = [prefix / "lib/rocforge" / order.component, prefix / "lib", torch / "lib"]
     for path in (*torch.rglob("*"), *site.glob("functorch/**/*.so")):
         if not path.is_symlink() and path.is_file() and is_elf(path):
             steps = (os.path.relpath(folder, path.parent) for folder in folders)

@@ -23,7 +23,8 @@ def assemble(
     """Copy `selection` into `prefix`, keeping only the code of `gpus`, or all of it for None."""
     lib = prefix / "lib"
     private = lib / "rocforge" / component
-    own = ["$ORIGIN", f"$ORIGIN/{private.relative_to(lib)}"] if selection.private else ["$ORIGIN"]
+    # Ours come first: conda-forge may have the same soname with fewer symbols, as its LLVM has.
+    own = [f"$ORIGIN/{private.relative_to(lib)}", "$ORIGIN"] if selection.private else ["$ORIGIN"]
     sonames = {name: library.elf.soname or name for name, library in selection.private.items()}
     brought = {sonames[name]: library for name, library in selection.private.items()}
     pruning = [Prune(gpus)] if gpus else []
