@@ -21,6 +21,8 @@ export LDSHARED="$CC -shared" LDCXXSHARED="$CXX -shared"
 export ROCM_HOME=$PREFIX PYTORCH_ROCM_ARCH=${GPU_TARGETS//,/;}
 export CMAKE_GENERATOR=Ninja MAX_JOBS=$CPU_COUNT CMAKE_BUILD_PARALLEL_LEVEL=$CPU_COUNT
 export BUILD_VERSION=$PKG_VERSION PYTHONUTF8=1
+# torchvision looks here for libjpeg and libwebp, and conda-build names the build environment.
+export CONDA_PREFIX=$PREFIX
 unset GPU_TARGETS
 
 "$PYTHON" setup.py bdist_wheel --compression=stored
