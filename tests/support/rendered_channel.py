@@ -40,11 +40,13 @@ def standin_conda_forge(folder, recipes):
     versions = {"python": "3.13.0", "libblas": "3.9", "liblapack": "3.9", "numpy": "2.2"}
     versions |= {"libzlib": "1.3", "zstd": "1.5.7", "ncurses": "6.5", "sleef": "3.8"}
     versions |= {"libsqlite": "3.50", "pybind11": "2.13.6", "python_abi": "3.13"}
+    versions |= {"onednn": "3.12.1", "libuv": "1.52"}
+    builds = {"python_abi": "8_cp313", "onednn": "omp_0", "_openmp_mutex": "7_kmp_llvm"}
     metas = (yaml.safe_load(recipe.files["meta.yaml"]) for recipe in recipes)
     needed = {s.split()[0] for meta in metas for s in meta.get("requirements", {}).get("run", ())}
     for name in needed - {recipe.name for recipe in recipes}:
         if not name.startswith("__"):
-            add(name, versions.get(name, "99"), "8_cp313" if name == "python_abi" else "0")
+            add(name, versions.get(name, "99"), builds.get(name, "0"))
 
     for version in ("2.6.0", "99.0"):
         for kind, number, needs in (("cpu_mkl", 900, ()), ("cuda126_mkl", 990, ("__cuda",))):

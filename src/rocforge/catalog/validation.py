@@ -102,9 +102,11 @@ def _check_type(name: str, value: Any, example: Any) -> None:
         raise InputError(f"{name} must be a list of strings.")
     if isinstance(value, dict):
         for key, item in value.items():
-            if not (name.endswith(_FREE_FORM) and isinstance(item, int | float)):
+            if not name.endswith(_FREE_FORM):
                 usual = [] if name in _KEYED_BY_COMPONENT else next(iter(example.values()), "")
                 _check_type(f"{name}.{key}", item, example.get(key, usual))
+            elif not isinstance(item, int | float):
+                _check_type(f"{name}.{key}", item, "")
 
 
 def _check_needs(catalog: Catalog) -> None:
