@@ -43,7 +43,8 @@ TOOLS = ["cmake 3.*", "ninja", "ccache", "patch"]
 SETUP = {
     "upstream": """
         unset CMAKE_PROJECT_Torch_INCLUDE CMAKE_C_COMPILER_LAUNCHER CMAKE_CXX_COMPILER_LAUNCHER
-        export CPLUS_INCLUDE_PATH=$PREFIX/include
+        # Its CMake would find ccache by itself, and through that our precompiled headers.
+        export USE_CCACHE=0 CPLUS_INCLUDE_PATH=$PREFIX/include
     """,
     "rocforge": "",
 }
@@ -155,6 +156,8 @@ def sample_of(names: Iterable[tuple[str, str]], every: int) -> list[tuple[str, s
 def compare(upstream: Side, ours: Side, every: int) -> int:
     """Time both sides, and return how many differences there are between their GPU code."""
     jobs = {side.name: side.jobs() for side in (upstream, ours)}
+    if any("ccache" in job.command.partition(" -")[0] for job in jobs[upstream.name].values()):
+        sys.exit("Upstream's commands go through ccache, so they are not upstream's own.")
     sample = sample_of(jobs[ours.name], every)
     # The sides take turns file by file, because a virtual machine's speed drifts.
     turns = [(name, side) for name in sample for side in (upstream, ours)]
