@@ -2,7 +2,7 @@
 
 from rocforge.resolve.graph import Graph
 
-_FOR_ANY_BUILD = 2 * 10**9
+_FOR_ANY_BUILD = 3 * 10**9
 """conda-build, the test root, and what the packages need from conda-forge."""
 _GPUS_IN_A_ROCM = 10
 # A library lies in conda-build's prefix and in the tree that is normalized, and later in the test

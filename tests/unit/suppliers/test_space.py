@@ -10,10 +10,10 @@ from support.graphs import graph_of
 @pytest.mark.parametrize(
     ("choices", "gigabytes"),
     [
-        ({"origin": Origin.BINARY}, 4),
-        ({"origin": Origin.BINARY, "arch": "gfx90a,gfx1100"}, 6),
-        ({"origin": Origin.BINARY, "prune": False}, 22),
-        ({"origin": Origin.SOURCE}, 4.625),
+        ({"origin": Origin.BINARY}, 5),
+        ({"origin": Origin.BINARY, "arch": "gfx90a,gfx1100"}, 7),
+        ({"origin": Origin.BINARY, "prune": False}, 23),
+        ({"origin": Origin.SOURCE}, 5.625),
     ],
 )
 def test_over_a_rocm_of_ten_gigabytes(choices, gigabytes):
