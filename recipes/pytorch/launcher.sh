@@ -8,6 +8,13 @@ if [[ ${!#} == *.c ]]; then
   set -- "${words[@]}"
 fi
 
+# Generated files register thousands of operators in one function. LLVM's OpenMP pass reads that
+# function again for each function that it calls, which takes over ten minutes for one file. They
+# have no parallel regions for the pass to improve.
+if [[ ${!#} == */ATen/Register*.cpp || ${!#} == */csrc/*/generated/*.cpp ]]; then
+  set -- "$@" -mllvm --openmp-opt-disable # With one dash, ccache would read it as -o.
+fi
+
 set -- "$@" -isystem "$PREFIX/include"
 # CMake's own trial compiles run in other folders.
 [[ -L host ]] || exec "$@"

@@ -99,6 +99,22 @@ def test_a_c_file_is_given_no_cxx_standard(tmp_path, source, keeps_it):
     assert words[:-3] == [*["-std=c++17"] * keeps_it, "-std=gnu11", source]
 
 
+@pytest.mark.parametrize(
+    ("source", "skips_it"),
+    [
+        ("/work/build/aten/src/ATen/RegisterCPU.cpp", True),
+        ("/work/torch/csrc/autograd/generated/VariableType_0.cpp", True),
+        ("/work/build/aten/src/ATen/UfuncCPUKernel_add.cpp.AVX2.cpp", False),
+        ("/work/aten/src/ATen/ParallelOpenMP.cpp", False),
+    ],
+)
+def test_only_generated_registrations_skip_llvm_s_openmp_pass(tmp_path, source, skips_it):
+    command = ["bash", RECIPE / "launcher.sh", "echo", "-fopenmp", source]
+    variables = {"PATH": os.environ["PATH"], "PREFIX": "/p"}
+    line = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert (" -mllvm --openmp-opt-disable " in line) == skips_it
+
+
 @pytest.mark.parametrize(("megabytes", "jobs"), [(1, "7"), (10**9, "1")])
 def test_jobs_fit_into_memory(megabytes, jobs):
     command = ["bash", "-euc", 'source "$0"; echo $MAX_JOBS', RECIPE / "jobs.sh"]
