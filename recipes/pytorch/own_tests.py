@@ -1,4 +1,8 @@
-"""Runs files of PyTorch's test suite in one process, and prints as JSON what came of them."""
+"""Runs files of PyTorch's test suite in one process: `own_tests.py RESULT FILE...`.
+
+What came of them is written to RESULT as JSON. Standard output will not do, since some tests leave
+PyTorch printing there as the process ends.
+"""
 
 import importlib
 import io
@@ -16,7 +20,7 @@ def last_words(trace):
 
 
 if __name__ == "__main__":
-    files = [Path(name) for name in sys.argv[1:]]
+    destination, *files = map(Path, sys.argv[1:])
     # PyTorch's test library reads the command line as it is imported.
     del sys.argv[1:]
     sys.path.insert(0, str(files[0].parent))
@@ -32,4 +36,5 @@ if __name__ == "__main__":
     result = unittest.TextTestRunner(io.StringIO(), buffer=True).run(suite)
     failed = {test.id(): last_words(trace) for test, trace in (*result.errors, *result.failures)}
     failed.update({test.id(): "passed unexpectedly" for test in result.unexpectedSuccesses})
-    print(json.dumps({"ran": result.testsRun - len(result.skipped), "failed": failed}))
+    ran = result.testsRun - len(result.skipped)
+    destination.write_text(json.dumps({"ran": ran, "failed": failed}))

@@ -95,9 +95,9 @@ def test_check_binary_asks_for_an_environment_if_none_is_active():
 
 
 OWN_TESTS = """
-import unittest
+import atexit, unittest
 class A(unittest.TestCase):
-    def test_right(self): print("noise")
+    def test_right(self): atexit.register(print, "[TORCH_VITAL] CUDA.used False")
     def test_wrong(self): raise ValueError("wrong\\n\\nTo repeat this test, run it.")
     @unittest.skip("no GPU")
     def test_skipped(self): pass
@@ -106,8 +106,12 @@ class A(unittest.TestCase):
 
 def test_pytorch_s_own_tests_are_counted_and_a_failure_is_named(tmp_path):
     (file := tmp_path / "test_a.py").write_text(OWN_TESTS)
-    output = subprocess.check_output([sys.executable, DATA / "recipes/pytorch/own_tests.py", file])
-    assert json.loads(output) == {"ran": 2, "failed": {"test_a.A.test_wrong": "ValueError: wrong"}}
+    result = tmp_path / "result.json"
+    subprocess.run(
+        [sys.executable, DATA / "recipes/pytorch/own_tests.py", result, file], check=True
+    )
+    failed = {"test_a.A.test_wrong": "ValueError: wrong"}
+    assert json.loads(result.read_text()) == {"ran": 2, "failed": failed}
 
 
 @pytest.mark.parametrize(

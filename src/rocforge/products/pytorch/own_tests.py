@@ -42,14 +42,15 @@ def _run(title: str, environment: TestEnvironment, folder: Path, names: Sequence
             title, "skipped" if names is QUICK else "failed", f"there are none in {folder}"
         )
     script = shutil.copy(DATA / "recipes/pytorch/own_tests.py", environment.folder)
-    output = environment.run(
-        *(environment.prefix / "bin/python", "-BI", script, *files),
+    result = environment.folder / f"{files[0].stem}.json"
+    environment.run(
+        *(environment.prefix / "bin/python", "-BI", script, result, *files),
         # The tests that start a Python of their own need the expecttest beside them too.
         env={**environment.activated, "PYTHONPATH": str(folder)},
         seconds=_SECONDS_FOR_A_FILE,
     )
     known = load_catalog().options["torch_known_failures"]
-    return judge(title, json.loads(output.splitlines()[-1]), known)
+    return judge(title, json.loads(result.read_text()), known)
 
 
 def judge(title: str, result: Mapping[str, Any], known: Mapping[str, str]) -> Outcome:
