@@ -68,6 +68,11 @@ def linalg_errors():
     }
     errors["svd"] = distance(torch.linalg.svdvals(a), np.linalg.svd(a.numpy(), compute_uv=False))
     errors["eig"] = spectrum_distance(a)
+    # BLAS libraries return a complex number in different ways, and the wrong way gives 0.
+    x, y = torch.complex(a, b)[:2]
+    for name in ("dot", "vdot"):
+        expected = getattr(np, name)(x.numpy(), y.numpy())
+        errors[f"complex {name}"] = abs(getattr(torch, name)(x, y).item() - expected)
     return errors
 
 
