@@ -72,7 +72,7 @@ def linalg_errors():
     x, y = torch.complex(a, b)[:2]
     for name in ("dot", "vdot"):
         expected = getattr(np, name)(x.numpy(), y.numpy())
-        errors[f"complex {name}"] = abs(getattr(torch, name)(x, y).item() - expected)
+        errors[f"complex {name}"] = distance(getattr(torch, name)(x, y), expected)
     return errors
 
 
