@@ -135,6 +135,13 @@ class Node:
         return self.source.python[-1] if self.source and self.source.python else ""
 
     @property
+    def gpu_code_megabytes(self) -> int:
+        """How much GPU code compiling it gives for each target."""
+        if not (self.product and self.source):
+            return 0
+        return int(self.options["gpu_code_megabytes"] or self.product.gpu_code_megabytes)
+
+    @property
     def origin(self) -> Origin:
         """BINARY if any product here or below is repackaged, which is what FROM=binary asks for."""
         products = (node for node in (*self.all_deps, self) if node.product)

@@ -84,8 +84,7 @@ def _check_targets(platform: Platform, offer: Offer) -> None:
 
 
 def _check_size(node: Node) -> None:
-    each = node.product.gpu_code_megabytes if node.product and node.source else 0
-    count = len(node.platform.targets)
+    each, count = node.gpu_code_megabytes, len(node.platform.targets)
     if each * count > _ADDRESSABLE_MEGABYTES:
         raise InputError(
             f"{node.name}'s GPU code for {count} targets would pass 2 GiB, "

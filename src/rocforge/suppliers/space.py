@@ -14,7 +14,6 @@ def working_space(graph: Graph, rocm_size: int) -> int:
     """Estimate the most bytes that building and testing `graph` takes at any one time."""
     platform = graph.platform
     share = min(len(platform.targets) / _GPUS_IN_A_ROCM, 1) if platform.prune else 1
-    compiled = (node.product for node in graph if node.product and node.source)
-    code = sum(product.gpu_code_megabytes for product in compiled) * 10**6 * len(platform.targets)
+    code = sum(node.gpu_code_megabytes for node in graph) * 10**6 * len(platform.targets)
     libraries = round(rocm_size * share)
     return _FOR_ANY_BUILD + _COPIES_OF_A_LIBRARY * libraries + _COPIES_OF_COMPILED_CODE * code

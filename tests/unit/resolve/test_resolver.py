@@ -157,6 +157,13 @@ def test_impossible_requests(rocm, choices, complaint):
         graph_of(rocm, **choices)
 
 
+def test_pytorch_2_6_on_rocm_7_takes_no_more_targets_than_can_be_linked():
+    four, choices = "gfx90a gfx942 gfx1100 gfx1201", {"supplier": Supplier.DEBIAN}
+    assert len(graph_of("7.2", "pytorch", arch=four, **choices).platform.targets) == 4
+    with pytest.raises(InputError, match=r"pytorch's GPU code for 5 targets.*at most 4"):
+        graph_of("7.2", "torchvision", arch=f"{four} gfx1030", **choices)
+
+
 def test_sets_are_all_targets_and_then_each_processor():
     graph = graph_of("5.7", arch="gfx1100 gfx90a:xnack+ gfx90a:xnack-")
     assert [" ".join(map(str, targets)) for targets in graph.platform.target_sets] == [
