@@ -32,4 +32,4 @@ def test_the_release_build_for_rocm_7_2_is_compiled_from_what_it_was():
         repr((torch.settings, torch.host("3.13"), [*graph.root.source.debian_files])).encode(),
         graph.platform.lock.encode(),
     ]
-    assert hashlib.sha256(b"\0".join(inputs)).hexdigest()[:12] == "1b134d19ce7f"
+    assert hashlib.sha256(b"\0".join(inputs)).hexdigest()[:12] == "ebaa7c39e50a"

@@ -99,6 +99,14 @@ def test_only_a_source_without_submodules_is_patched_and_unbundled():
     assert not {"UNBUNDLE", "USE_FBGEMM"} & set(variables(upstream))
 
 
+@pytest.mark.parametrize("supplier", [Supplier.DEBIAN, Supplier.AMD])
+def test_every_source_links_cblas_and_its_package_requires_it(supplier):
+    libtorch = rendered(supplier=supplier)[0]
+    assert b'"BLAS_LIBRARIES" "cblas;blas"' in libtorch.files["options.cmake"]
+    assert b'"BLAS_USE_CBLAS_DOT" "True"' in libtorch.files["options.cmake"]
+    assert "libcblas >=3.9,<4" in meta(libtorch)["requirements"]["run"]
+
+
 def test_only_the_quick_profile_gives_up_optimisation():
     quick, release = (rendered(profile=profile)[1] for profile in (Profile.QUICK, Profile.RELEASE))
     assert "_quick_" in quick.build
