@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rocforge.errors import BuildError, MachineError, RocforgeError
 from rocforge.progress import Progress
+from rocforge.recipe.recipe import Cost
 from rocforge.system.process import FULL_DISK, Log, redact
 
 _NINJA = re.compile(r"\[(\d+)/(\d+)\] (?:.*CMakeFiles/(\S+)\.o$)?")
@@ -27,16 +28,18 @@ _CONTINUED = re.compile(r"CMake Error|:$")
 class Meter:
     """Turns ninja's status lines into progress. Files differ in cost a thousandfold."""
 
-    def __init__(self, costs: Mapping[str, float], progress: Progress) -> None:
+    def __init__(self, costs: Mapping[str, Cost], progress: Progress) -> None:
         self._costs = costs
         self._progress = progress
-        self._extra = sum(cost - 1 for cost in costs.values())
+        self._extra = sum((cost.each - 1) * cost.files for cost in costs.values())
         self._extra_done = 0.0
 
     def read(self, line: str) -> None:
         if status := _NINJA.match(line):
             done, total = int(status[1]), int(status[2])
-            self._extra_done += self._costs.get(status[3], 1) - 1
+            source = status[3] or ""
+            if cost := self._costs.get(source) or self._costs.get(source.partition("/")[0]):
+                self._extra_done += cost.each - 1
             share = (done + self._extra_done) / (total + self._extra)
             self._progress.advance(done, total, "files", share)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rocforge import ownership
 from rocforge.catalog.targets import GpuTarget, set_label
@@ -19,6 +19,13 @@ INPUTS_KEY = "rocforge_inputs"
 """Where a product's index.json, and so a channel's index, has the hash of its inputs."""
 ARCHIVE_FORMAT = 1
 """Raise this whenever `normalize_archive` would write other bytes. It is part of every name."""
+
+
+class Cost(NamedTuple):
+    """How long each of some files takes to compile, where a usual file takes 1."""
+
+    each: float
+    files: int = 1
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,8 @@ class Recipe:
     """A locked environment from conda-forge, which the builder puts on the build script's PATH."""
     reads: Sequence[Path] = ()
     """Files and folders of this machine that the recipe names."""
-    costs: Mapping[str, float] = field(default_factory=dict)
-    """Relative compile times by source file, 1 being usual, for telling the time left."""
+    costs: Mapping[str, Cost] = field(default_factory=dict)
+    """The slow files, by CMake's TARGET.dir/SOURCE or a whole TARGET.dir, to tell the time left."""
     has_environment: bool = True
     """False if it has no build or host requirement, so that building it installs nothing."""
 

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from rocforge.recipe.mutexes import gpu_mutex_spec, release_mutex_spec
+from rocforge.recipe.recipe import Cost
 from rocforge.resolve.graph import Node
 from rocforge.resolve.request import TargetSet
 from rocforge.resources import DATA
@@ -36,8 +37,7 @@ class PackageSpec:
     installs_every_gpu: bool = False
     """Whether a compile installs data for GPUs that were not asked for, which must be pruned."""
     provenance: Mapping[str, Any] = field(default_factory=dict)
-    costs: Mapping[str, float] = field(default_factory=dict)
-    """Relative compile times by CMake's TARGET.dir/SOURCE, 1 being usual, to tell the time left."""
+    costs: Mapping[str, Cost] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
     """Anything else that `template` reads."""
 

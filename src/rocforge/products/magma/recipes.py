@@ -5,7 +5,7 @@ import re
 from rocforge.catalog.model import Profile
 from rocforge.catalog.targets import GpuTarget
 from rocforge.recipe.context import RecipeContext
-from rocforge.recipe.recipe import Recipe
+from rocforge.recipe.recipe import Cost, Recipe
 from rocforge.recipe.spec import (
     PackageSpec,
     compile_environment,
@@ -50,7 +50,7 @@ def _compiled(node: Node, extra: dict[str, bytes]) -> list[PackageSpec]:
     files |= {f"extra/{path}": content for path, content in extra.items()}
     rows = [line.split() for line in files["slowest.txt"].decode().splitlines() if line[0] != "#"]
     costs = {
-        f"{pass_for(gpu)}.dir/{source}": float(seconds)
+        f"{pass_for(gpu)}.dir/{source}": Cost(float(seconds))
         for gpu in node.platform.targets
         for source, seconds in rows
     }

@@ -8,7 +8,7 @@ from rocforge.products.pytorch import hipify, own_tests
 from rocforge.products.pytorch.metapackage import pytorch_rocm_recipes
 from rocforge.products.pytorch.options import TorchOptions
 from rocforge.recipe.context import RecipeContext
-from rocforge.recipe.recipe import Recipe
+from rocforge.recipe.recipe import Cost, Recipe
 from rocforge.recipe.spec import PackageSpec, data_files, mutexes_of, our_requirements
 from rocforge.resolve.graph import Node
 from rocforge.resolve.request import TargetSet
@@ -66,6 +66,7 @@ def _of_one_set(
         host=host(node.default_python),
         run=[*node.info.requirements, *torch.links, *our_requirements(node, targets)],
         provenance={"left_out": torch.left_out | _lacking(node, targets), "cxx_abi": node.cxx_abi},
+        costs=_costs(len(node.platform.targets)),
     )
     libtorch = context.recipe(library)
     exactly = f"libtorch {libtorch.version} {libtorch.build}"
@@ -78,10 +79,19 @@ def _of_one_set(
             host=host(python),
             run=[*node.info.requirements, *torch.imports(python), exactly, *mutexes],
             tests=[_IMPORTS],
+            costs={},  # its objects come from ccache
         )
         for python in node.pythons
     )
     return [libtorch, *map(context.recipe, bindings)]
+
+
+def _costs(gpus: int) -> dict[str, Cost]:
+    """ninja comes to the slowest files last. These are 2.6's, and are alike in both profiles."""
+    return {
+        "torch_hip_kernels.dir": Cost(4 * gpus, files=246),
+        "torch_python.dir": Cost(2, files=174),
+    }
 
 
 def _lacking(node: Node, targets: TargetSet) -> dict[str, str]:
