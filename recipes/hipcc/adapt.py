@@ -14,6 +14,7 @@ from rocforge.elf.linkage import read_elf
 from rocforge.elf.relocate import Relocate
 from rocforge.elf.repack.notices.parts import Taken
 from rocforge.elf.repack.notices.write import write_notices
+from rocforge.elf.repack.sonames import shipped_as
 from rocforge.elf.rewrite import rewrite
 from rocforge.errors import RocforgeError
 
@@ -50,7 +51,8 @@ def add_compiler(prefix: Path, rocm: Path, patchelf: Path) -> None:
         folders = (home, prefix / "lib/rocforge/comgr", prefix / "lib")
         steps = (os.path.relpath(folder, (home / name).parent) for folder in folders)
         run_paths = [f"$ORIGIN/{step}".removesuffix("/.") for step in steps]
-        rewrite(path.resolve(), [Relocate(run_paths, patchelf)], home / name)
+        renamed = {soname: shipped_as(soname) for soname in read_elf(path.resolve()).needed}
+        rewrite(path.resolve(), [Relocate(run_paths, patchelf, renamed)], home / name)
         (home / name).chmod(0o755)
     for name, aliases in PROGRAMS.items():
         for alias in aliases:

@@ -24,7 +24,7 @@ _RELATIVE = re.compile(r"\$(ORIGIN|\{ORIGIN\})(/[^:\0]*)?")
 _PLAIN_STACK = Segment(h.PT_GNU_STACK, h.PF_R | h.PF_W, 0, 0, 0, 0, 0, 16)
 # These are compared by what they mean, as patchelf has to edit them.
 _EDITED_SECTIONS = {".dynamic", ".dynstr", ".dynsym", ".gnu.version_r"}
-_EDITED_TAGS = {h.DT_NEEDED, h.DT_RPATH, h.DT_RUNPATH, h.DT_STRSZ}
+_EDITED_TAGS = {h.DT_NEEDED, h.DT_SONAME, h.DT_RPATH, h.DT_RUNPATH, h.DT_STRSZ}
 # patchelf may move what only the loader refers to. Soundness covers where these tags then point.
 _MOVABLE_TAGS = {h.DT_STRTAB, h.DT_SYMTAB, h.DT_HASH, h.DT_GNU_HASH, h.DT_VERSYM, h.DT_VERNEED}
 _MOVABLE_TAGS |= {h.DT_RELA, h.DT_JMPREL}
@@ -41,7 +41,7 @@ class Relocate:
     run_paths: Sequence[str]
     patchelf: Path
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """New names for libraries that the file needs."""
+    """New sonames, for the libraries that the file needs and for the file itself."""
 
     title = "Relocating"
     advice = "Use patchelf 0.17.2."
@@ -91,12 +91,15 @@ def _with_names(elf: Elf, renamed: Mapping[str, str]) -> Elf:
     for name, needs in elf.version_needs.items():
         versions[renamed.get(name, name)] = versions.get(renamed.get(name, name), ()) + needs
     needed = tuple(renamed.get(name, name) for name in elf.needed)
-    return replace(elf, needed=needed, version_needs=versions)
+    soname = elf.soname and renamed.get(elf.soname, elf.soname)
+    return replace(elf, soname=soname, needed=needed, version_needs=versions)
 
 
 def _patch(patchelf: Path, source: str, draft: Path, old: Elf, wanted: Elf) -> None:
     names = zip(old.needed, wanted.needed, strict=True)
     steps = [["--replace-needed", was, now] for was, now in names if was != now]
+    if wanted.soname and wanted.soname != old.soname:
+        steps.append(["--set-soname", wanted.soname])
     if (old.rpath, old.runpath) != (wanted.rpath, ()):
         # Given both tags, patchelf would edit one and leave the other.
         if not wanted.rpath or (old.rpath and old.runpath):

@@ -13,6 +13,7 @@ from rocforge.catalog.model import Component
 from rocforge.elf.relocate import relocate
 from rocforge.elf.repack.assemble import assemble
 from rocforge.elf.repack.selection import Selection, Tree, select
+from rocforge.elf.repack.sonames import private_sonames
 from rocforge.elf.repack.spec import RepackSpec
 from rocforge.resolve.request import TargetSet
 
@@ -59,8 +60,7 @@ class Bundle:
 
     def link(self, binary: Path, run_paths: Sequence[str], patchelf: Path) -> None:
         """Point one of the `users` at the libraries, by the names that they have in the bundle."""
-        sonames = {name: lib.elf.soname or name for name, lib in self.selection.private.items()}
-        relocate(binary, run_paths, patchelf, renamed=sonames)
+        relocate(binary, run_paths, patchelf, renamed=private_sonames(self.selection))
 
 
 def copy(source: Path, destination: Path) -> None:

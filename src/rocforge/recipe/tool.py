@@ -11,7 +11,7 @@ from rocforge.recipe.templates import render_template
 from rocforge.resources import DATA
 
 TOOL_NAME = "rocforge-repack"
-TOOL_VERSION = 2
+TOOL_VERSION = 3
 """Raise this whenever the tool would write other bytes. It is part of every package's name."""
 TOOL_REQUIREMENTS = ("patchelf 0.17.*", "python >=3.11,<3.12", "zstandard")
 LAUNCHER = "bin/rocforge-python"

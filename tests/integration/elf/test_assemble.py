@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from rocforge.elf.linkage import read_elf
 from rocforge.elf.repack.assemble import assemble
 from rocforge.elf.repack.selection import Tree, select
 from rocforge.progress import Progress
@@ -16,7 +17,8 @@ from support.graphs import graph_of
 pytestmark = pytest.mark.real
 
 
-def test_a_private_library_is_not_hidden_by_another_packages_of_the_same_name(settings, tmp_path):
+@pytest.fixture
+def lib(settings, tmp_path):
     """conda-forge's libllvm22 has the soname of Debian's, and lacks some of its targets."""
     rocm, prefix = tmp_path / "rocm", tmp_path / "prefix"
     llvm = make_library(rocm / "lib/libLLVM.so.22.1", source="int xtensa = 42;")
@@ -26,7 +28,25 @@ def test_a_private_library_is_not_hidden_by_another_packages_of_the_same_name(se
     patchelf = tool_environment([PATCHELF], settings, Progress()) / "bin/patchelf"
     assemble(select(order, Tree(rocm)), "comgr", prefix, None, patchelf)
     make_library(prefix / "lib/libLLVM.so.22.1")
+    return prefix / "lib"
 
-    code = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).ask())"
-    command = [sys.executable, "-c", code, prefix / "lib/libamd_comgr.so"]
-    assert subprocess.check_output(command, text=True) == "42\n"
+
+@pytest.mark.parametrize("loaded_before", [[], ["libLLVM.so.22.1"]])
+def test_comgr_loads_its_own_llvm_beside_another(lib, loaded_before):
+    code = "import ctypes, sys; print([*map(ctypes.CDLL, sys.argv[1:])][-1].ask())"
+    libraries = [lib / name for name in (*loaded_before, "libamd_comgr.so")]
+    assert subprocess.check_output([sys.executable, "-c", code, *libraries], text=True) == "42\n"
+
+
+def test_a_program_links_comgr_with_another_llvm_on_its_run_path(lib, tmp_path):
+    source, program = tmp_path / "main.c", tmp_path / "main"
+    source.write_text("int ask(void); int main(void) { return ask(); }")
+    flags = [f"-L{lib}", f"-Wl,-rpath,{lib}", "-lamd_comgr"]
+    subprocess.run(["gcc", source, "-o", program, *flags], check=True)
+    assert subprocess.run([program], check=False).returncode == 42
+
+
+def test_comgrs_llvm_does_not_stand_in_for_another_that_is_needed_later(lib):
+    assert read_elf(lib / "rocforge/comgr/libLLVM-rocforge.so.22.1").soname == (
+        "libLLVM-rocforge.so.22.1"
+    )

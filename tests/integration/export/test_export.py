@@ -84,7 +84,10 @@ def test_pip_installs_a_wheel_that_holds_all_it_needs_for_one_gpu(export):
         *("libtorch_python.so", "libshm.so", "libamdhip64.so.6", "librocblas.so.4"),
         *("libcaffe2_nvrtc.so", "libamd_comgr.so.3"),  # opened, not linked
         "libamdhip64.so",
-        *(f"rocforge/pytorch/{n}" for n in ("libLLVM.so.21", "libonnx.so.1", "libopenblas.so.0")),
+        *(
+            f"rocforge/pytorch/{n}"
+            for n in ("libLLVM-rocforge.so.21", "libonnx.so.1", "libopenblas.so.0")
+        ),
         f"rocforge/pytorch/{COMPAT_LIBRARY}",
         "rocblas/library/TensileLibrary_lazy_gfx1100.dat",
         "rocblas/library/Kernels.so-000-gfx1100.hsaco",

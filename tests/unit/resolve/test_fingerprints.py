@@ -38,7 +38,7 @@ def test_only_code_changes_a_fingerprint():
 
 
 def test_the_repackaging_tool_is_the_one_that_its_version_stands_for():
-    assert (TOOL_VERSION, fingerprint(tool_files())) == (2, "b8847ac83c9f")
+    assert (TOOL_VERSION, fingerprint(tool_files())) == (3, "c376596804a2")
 
 
 def test_archives_are_written_as_their_format_stands_for():

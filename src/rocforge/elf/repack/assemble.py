@@ -10,6 +10,7 @@ from rocforge.elf.kernel_data import copy_kernel_data
 from rocforge.elf.prune import Prune
 from rocforge.elf.relocate import Relocate
 from rocforge.elf.repack.selection import Selection
+from rocforge.elf.repack.sonames import private_sonames
 from rocforge.elf.rewrite import ElfStep, rewrite
 
 
@@ -23,9 +24,9 @@ def assemble(
     """Copy `selection` into `prefix`, keeping only the code of `gpus`, or all of it for None."""
     lib = prefix / "lib"
     private = lib / "rocforge" / component
-    # Ours come first: conda-forge may have the same soname with fewer symbols, as its LLVM has.
+    # Ours come first: conda-forge may have the same soname in an older version.
     own = [f"$ORIGIN/{private.relative_to(lib)}", "$ORIGIN"] if selection.private else ["$ORIGIN"]
-    sonames = {name: library.elf.soname or name for name, library in selection.private.items()}
+    sonames = private_sonames(selection)
     brought = {sonames[name]: library for name, library in selection.private.items()}
     pruning = [Prune(gpus)] if gpus else []
     for libraries, folder, run_paths in (
