@@ -6,8 +6,8 @@ import struct
 _NUMBERS = {
     "gfx803": 0x2A, "gfx900": 0x2C, "gfx906": 0x2F, "gfx908": 0x30, "gfx90a": 0x3F, "gfx942": 0x4C,
     "gfx950": 0x4F, "gfx1010": 0x33, "gfx1030": 0x36, "gfx1031": 0x37, "gfx1100": 0x41,
-    "gfx1101": 0x46, "gfx1200": 0x48, "gfx1201": 0x4E, "gfx1250": 0x49, "gfx9-generic": 0x51,
-    "gfx11-generic": 0x54, "gfx12-generic": 0x59,
+    "gfx1101": 0x46, "gfx1151": 0x4A, "gfx1200": 0x48, "gfx1201": 0x4E, "gfx1250": 0x49,
+    "gfx9-generic": 0x51, "gfx11-generic": 0x54, "gfx12-generic": 0x59,
 }  # fmt: skip
 _FEATURES = {"xnack-": 0x200, "xnack+": 0x300, "sramecc-": 0x800, "sramecc+": 0xC00}
 _NOTE = struct.pack("<III8s4s", 7, 1, 32, b"AMDGPU", b"\x80")

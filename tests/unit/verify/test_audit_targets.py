@@ -131,6 +131,17 @@ def test_an_optional_library_may_lack_a_gpu_in_some_bundles(tmp_path):
     assert "Gloo" in finding.message
 
 
+def test_an_optional_library_that_pruning_left_with_no_gpu_code_is_reported(tmp_path):
+    """Debian's RCCL has no gfx1151, so its package for that GPU keeps only the host's entry."""
+    make_library(tmp_path / "librccl.so.1", bundles=[plain_bundle([])])
+    make_library(tmp_path / "libtorch_hip.so", targets=["gfx1151"])
+    result = run_audit(tmp_path, "gfx1151")
+    assert targets(result) == ["gfx1151"]
+    assert summary(result) == [("warning", "targets", "librccl.so.1")]
+    assert "RCCL has no kernels for gfx1151" in result.findings[0].message
+    assert not run_audit(tmp_path).findings
+
+
 def test_miopens_databases_name_their_gpus_and_are_optional(tmp_path):
     for name in ("gfx90878.db", "gfx90a68.db", "gfx1030_36.kdb"):
         write(tmp_path / "share/miopen/db" / name)

@@ -138,7 +138,9 @@ def _library(binary: Binary, contents: Contents) -> Layer | None:
     except InputError as error:
         return Layer(binary.path, "library", _UNKNOWN, optional, reason(error, binary.path))
     parts = Counter(frozenset(bundle.targets) for bundle in bundles if bundle.targets)
-    return Layer(binary.path, "library", parts, optional) if parts else None
+    # Pruning an optional library to GPUs that it does not serve leaves bundles with no targets.
+    is_layer = parts or (optional and bundles)
+    return Layer(binary.path, "library", parts, optional) if is_layer else None
 
 
 def _kpack_targets(
