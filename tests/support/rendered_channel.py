@@ -37,7 +37,8 @@ def standin_conda_forge(folder, recipes):
             make_package(folder / "made", name, version, build, depends=depends, **fields)
         )
 
-    versions = {"python": "3.13.0", "libblas": "3.9", "liblapack": "3.9", "numpy": "2.2"}
+    versions = {"python": "3.13.0", "numpy": "2.2"}
+    versions |= dict.fromkeys(("libblas", "libcblas", "liblapack"), "3.9")
     versions |= {"libzlib": "1.3", "zstd": "1.5.7", "ncurses": "6.5", "sleef": "3.8"}
     versions |= {"libsqlite": "3.50", "pybind11": "2.13.6", "python_abi": "3.13"}
     versions |= {"onednn": "3.12.1", "libuv": "1.52"}
