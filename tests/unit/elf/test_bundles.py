@@ -3,7 +3,7 @@ import struct
 
 import pytest
 import zstandard
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rocforge.catalog.targets import GpuTarget
@@ -90,6 +90,14 @@ def test_serves(targets, gpu, expected):
     assert serves(map(GpuTarget.parse, targets.split()), GpuTarget.parse(gpu)) is expected
 
 
+def joined(pieces):
+    code = {}
+    for entry, piece in pieces:
+        code[entry.id] = code.get(entry.id, b"") + piece
+    return code
+
+
+@example(shapes=[({"gfx900": 8193, "gfx1100": 8585}, 4096, (1, "zlib"), 0)])  # past one read
 @given(
     st.lists(
         st.tuples(
@@ -111,7 +119,7 @@ def test_any_run_of_bundles_reads_back(stored, shapes):
     path = stored(data)
     with open_span(path) as file:
         found = [code_of(file, bundle, bundle.entries) for bundle in read_bundles(path)]
-        assert [{entry.id: code for entry, code in each} for each in found] == expected
+        assert list(map(joined, found)) == expected
 
 
 @pytest.mark.parametrize("envelope", [None, *ENVELOPES])
