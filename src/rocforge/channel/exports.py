@@ -31,6 +31,7 @@ from rocforge.channel.stores.base import (
     keep_current,
     keep_page_current,
     name_taken,
+    stored_report,
 )
 from rocforge.channel.stores.indexed import IndexedStore
 from rocforge.channel.transaction import Transaction
@@ -94,11 +95,6 @@ def update_indexes(blobs: Blobs, folder: str, progress: Progress) -> None:
         page = f"{release}/{gpu}/{PROJECT}/{PAGE}"
         keep_page_current(blobs, page, partial(for_gpu, gpu), progress)
         write(f"{release}/{gpu}", projects)
-
-
-def stored_report(blobs: Blobs, key: str) -> Report | None:
-    blob = blobs.read(key + SUFFIX)
-    return Report.from_json(blob.content, f"{blobs.address}/{key}{SUFFIX}") if blob else None
 
 
 def yank_reason(blobs: Blobs, key: str) -> str:

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from rocforge.channel.index import Index, Section
 from rocforge.channel.page import update_page
-from rocforge.channel.records import NOARCH, SUBDIR, Record
+from rocforge.channel.records import NOARCH, SUBDIR, Record, exact_spec
 from rocforge.channel.series import matching, name_in
 from rocforge.channel.solver import Solutions, Solver
 from rocforge.channel.stores import Store, blobs_at, read_log, require_sections
@@ -160,7 +160,7 @@ class Mirror:
             needs = {spec for name, spec in outside.items() if name not in names}
             if needs and identity.ARCH_PACKAGE not in outside:
                 samples[record["name"], record["version"], frozenset(needs)] = record
-        questions = [("{name} =={version} {build}".format_map(r),) for r in samples.values()]
+        questions = [(exact_spec(record),) for record in samples.values()]
         return self._solver.solve_for_mirror(index.records, questions)
 
     # Copying them.

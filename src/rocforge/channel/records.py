@@ -147,6 +147,11 @@ def is_package_name(name: str) -> bool:
     return _FILE_NAME.fullmatch(name) is not None
 
 
+def exact_spec(record: Record) -> str:
+    """The spec that matches this one package."""
+    return "{name} =={version} {build}".format_map(record)
+
+
 def read_record(package: Path) -> Record:
     """The package's info/index.json, with its `size`, `md5` and `sha256`."""
     if not package.is_file():

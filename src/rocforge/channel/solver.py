@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from rocforge.address import redact
-from rocforge.channel.records import SUBDIR, Record, dump_repodata
+from rocforge.channel.records import SUBDIR, Record, dump_repodata, exact_spec
 from rocforge.channel.series import name_in, needed_names, requirements
 from rocforge.resolve.identity import ARCH_PACKAGE, GPU_MUTEX, RELEASE_MUTEX
 from rocforge.settings import Settings
@@ -159,7 +159,7 @@ def _questions_for(records: Mapping[str, Record], files: Sequence[str]) -> dict[
     any_machine = [_MACHINE, *_machines_for(records.values())] if files else []
     return {
         file: _Question(
-            ["{name} =={version} {build}".format_map(records[file])],
+            [exact_spec(records[file])],
             _machines_for([records[file]]) or any_machine,
             _pins_of(records[file]),
         )

@@ -23,7 +23,7 @@ from rocforge.channel.records import (
 from rocforge.channel.series import name_in, needed_names
 from rocforge.channel.solver import Solver
 from rocforge.channel.stores import read_log, read_with_summaries, require_sections
-from rocforge.channel.stores.base import UNTOLD_SIZE
+from rocforge.channel.stores.base import UNTOLD_SIZE, stored_report
 from rocforge.channel.stores.indexed import IndexedStore
 from rocforge.errors import InputError, UnreadableError
 from rocforge.progress import Progress
@@ -143,14 +143,14 @@ class _Verifier:
             fault = self._file_problem(key, record.get("size"), record.get("sha256"))
             if fault or SUMMARY not in record:
                 return fault
-            return self._report_problem(key, record["sha256"])
+            return self._report_problem(self._report(key), record["sha256"])
 
         self._check_each(list(records), problem)
 
     def _check_exports(self, keys: Sequence[str]) -> None:
         def problem(key: str) -> str | None:
             sha256 = report.sha256 if (report := self._report(key)) else ""
-            return self._file_problem(key, None, sha256) or self._report_problem(key, sha256)
+            return self._file_problem(key, None, sha256) or self._report_problem(report, sha256)
 
         self._check_each(keys, problem)
 
@@ -172,12 +172,12 @@ class _Verifier:
 
     def _report(self, key: str) -> Report | None:
         try:
-            return exports.stored_report(self._blobs, key)
+            return stored_report(self._blobs, key)
         except InputError:
             return None
 
-    def _report_problem(self, key: str, sha256: str) -> str | None:
-        if not (report := self._report(key)):
+    def _report_problem(self, report: Report | None, sha256: str) -> str | None:
+        if not report:
             return f"Its {SUFFIX} is missing or unreadable. Delete what is there. {self._remedy}"
         problem = report_problem(sha256, report)
         return problem and f"It {problem}. Put back its own report, or yank it."

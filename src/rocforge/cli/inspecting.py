@@ -21,6 +21,7 @@ from rocforge.cli.output import (
 from rocforge.errors import CheckFailedError, InputError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
+from rocforge.verify.report import UTC_TIME
 
 if TYPE_CHECKING:
     from rocforge.channel.index import Index
@@ -200,7 +201,7 @@ def log_command(channel: Channel, as_json: JsonFlag = False) -> None:
 def _utc(seconds: int | None) -> str | None:
     if seconds is None:
         return None
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(seconds, UTC).strftime(UTC_TIME)
 
 
 def verify_command(

@@ -24,7 +24,14 @@ from rocforge.catalog.model import (
 from rocforge.catalog.targets import GpuTarget
 from rocforge.catalog.version import RocmVersion
 from rocforge.channel.folder import add_to_folder
-from rocforge.channel.records import REPODATA, SUBDIR, read_about, read_record, records_in
+from rocforge.channel.records import (
+    REPODATA,
+    SUBDIR,
+    exact_spec,
+    read_about,
+    read_record,
+    records_in,
+)
 from rocforge.channel.series import needed_names
 from rocforge.channel.solver import Solver
 from rocforge.errors import CheckFailedError, InputError, MachineError
@@ -107,7 +114,7 @@ class PackageInfo:
             site = provenance.get(PROVENANCE_KEY)
             return cls(
                 path=path.resolve(),
-                spec="{name} =={version} {build}".format_map(record),
+                spec=exact_spec(record),
                 depends=tuple(record["depends"]),
                 supplier=supplier,
                 system=system,

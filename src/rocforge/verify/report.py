@@ -15,6 +15,7 @@ from rocforge.files import write_atomically
 FORMAT = 2
 """Format 1 had no `ran_on`, no `target` and no status "not run"."""
 SUFFIX = ".report.json"
+UTC_TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 RanOn = Literal["dry-run", "emulator", "gpu"]
 """The dry-run GPU launches kernels without executing them. The other two compute numbers."""
@@ -131,7 +132,7 @@ class Report:
 
     def with_verdicts(self, outcomes: Sequence[Outcome], now: datetime) -> Self:
         """Put the outcomes on real GPUs in the place of the earlier ones on the same processors."""
-        time = now.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        time = now.astimezone(UTC).strftime(UTC_TIME)
         return self._replacing(outcomes, {o.real_gpu: time for o in outcomes if o.real_gpu})
 
     def merged_with(self, other: "Report") -> Self:

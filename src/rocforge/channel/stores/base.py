@@ -13,7 +13,7 @@ from rocforge.channel.records import Record
 from rocforge.errors import InputError, PublishError
 from rocforge.files import replacing
 from rocforge.progress import Progress
-from rocforge.verify.report import Report
+from rocforge.verify.report import SUFFIX, Report
 
 BLOCK = 1 << 20
 PAGE = "index.html"
@@ -163,6 +163,11 @@ class Blobs(Protocol):
         """Store a large file unless `key` exists. Returns the sha256 of what is now there."""
 
     def delete(self, key: str) -> None: ...
+
+
+def stored_report(blobs: Blobs, key: str) -> Report | None:
+    blob = blobs.read(key + SUFFIX)
+    return Report.from_json(blob.content, f"{blobs.address}/{key}{SUFFIX}") if blob else None
 
 
 def blocks_of(path: Path, sha256: str | None, size: int = BLOCK) -> Iterator[bytes]:

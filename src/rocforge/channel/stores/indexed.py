@@ -33,6 +33,7 @@ from rocforge.channel.stores.base import (
     missing,
     name_taken,
     read_all,
+    stored_report,
 )
 from rocforge.channel.stores.disk import Disk
 from rocforge.errors import PublishError
@@ -111,9 +112,7 @@ class IndexedStore:
         return package
 
     def read_report(self, index: Index, name: str) -> Report | None:
-        key = index.section.key(SUBDIR, name + SUFFIX)
-        blob = self.blobs.read(key)
-        return Report.from_json(blob.content, f"{self.blobs.address}/{key}") if blob else None
+        return stored_report(self.blobs, index.section.key(SUBDIR, name))
 
     def become_mirror(self, per_release: bool, specs: Sequence[Sequence[str]]) -> None:
         keep_current(self.blobs, LAYOUT, lambda _: _dump_layout(per_release, mirror=specs))
