@@ -26,7 +26,7 @@ COMPAT_VERSION = 1
 """Raise this whenever the library gains or mends a function. It must never lose one."""
 COMPAT_SPEC = f"{COMPAT_PACKAGE} >={COMPAT_VERSION}"
 _COMPAT_FOLDER = DATA / "recipes/glibc-compat"
-_METAPACKAGE_REVISION = 1
+_METAPACKAGE_REVISION = 2
 """Raise this whenever a product's metapackage changes, since a published file never does."""
 
 

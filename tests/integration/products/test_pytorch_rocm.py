@@ -56,7 +56,7 @@ def chosen_set(client):
     """The GPUs of the environment, all of which must be one set's."""
     installed = client.installed
     label = installed["rocm-gfx"]
-    assert installed["pytorch-rocm"] in ("rocm64_any_10", f"rocm64_{label}_12")
+    assert installed["pytorch-rocm"] in ("rocm64_any_20", f"rocm64_{label}_22")
     assert installed["pytorch"].startswith("rocm64_py")
     for name in ("libtorch", "magma-rocm6.4", "miopen-rocm6.4", "rocforge-rocblas"):
         assert installed[name].startswith(f"rocm64_{label}_h")
@@ -66,17 +66,17 @@ def chosen_set(client):
 def test_a_file_name_determines_the_package():
     usual = metapackages()
     assert list(usual) == [
-        "rocm64_any_10",
-        "rocm64_gfx90a_12",
-        "rocm64_gfx1100_12",
-        "rocm64_gfx1101_as_gfx1100_11",
+        "rocm64_any_20",
+        "rocm64_gfx90a_22",
+        "rocm64_gfx1100_22",
+        "rocm64_gfx1101_as_gfx1100_21",
     ]
     assert usual == metapackages(
         supplier=Supplier.AMD, profile=Profile.QUICK, pythons=("3.11",), build_number=7
     )
     assert metapackages(arch="gfx90a").items() <= usual.items()
     assert metapackages(prune=False).keys() - usual.keys() == {
-        f"rocm64_{gpu}_{WIDEST}_11" for gpu in ("gfx90a_in", "gfx1100_in", "gfx1101_as")
+        f"rocm64_{gpu}_{WIDEST}_21" for gpu in ("gfx90a_in", "gfx1100_in", "gfx1101_as")
     }
 
 
@@ -132,8 +132,9 @@ def test_removing_it_lifts_its_pins_and_keeps_the_users(client):
     assert client.run("create", "numpy")
     (pinned := client.folder / "env/conda-meta/pinned").write_text("numpy 2.*")
     assert client.run("install", "pytorch-rocm")
+    assert "no-binary = torch," in (pips := client.folder / "env/pip.conf").read_text()
     assert client.run("remove", "pytorch-rocm")
-    assert pinned.read_text() == "numpy 2.*\n"
+    assert (pinned.read_text(), pips.exists()) == ("numpy 2.*\n", False)
     assert client.run("install", "torchvision")
 
 
@@ -231,7 +232,7 @@ def test_builds_that_need_a_gpu_are_proven_and_publishable(
     reports = verify_choices(recipes, proven, ours, settings)
     needing_a_gpu = {recipe.file_name for recipe in recipes if recipe.required_gpu}
     assert reports.keys() == {*needing_a_gpu, "rocm-gfx1101-2-as_gfx1100.conda"}
-    report = reports["pytorch-rocm-6.4-rocm64_gfx1100_12.conda"]
+    report = reports["pytorch-rocm-6.4-rocm64_gfx1100_22.conda"]
     assert report.sha256 == records[report.file]["sha256"]
     assert "libtorch-2.6.0-rocm64_gfx1100_h" in report.outcomes[0].detail
 
