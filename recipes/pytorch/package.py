@@ -26,6 +26,8 @@ FOR_EACH_SET = ("libtorch_hip.so", "libtorch.so")
 # Submodules install their headers beside these, and in the prefix those names are other packages'.
 HEADERS = [f"include/{name}" for name in ("ATen", "c10", "caffe2", "torch")]
 CMAKE_FILES = [f"share/cmake/{name}" for name in ("ATen", "Caffe2", "Torch")]
+# Modules of ours for torch.cuda, each with a function `install`.
+ADDED_MODULES = ("compute_node", "sensors", "served_gpus")
 EXPECTTEST = Path("/usr/lib/python3/dist-packages/expecttest")
 RECIPE = Path(__file__).parent
 
@@ -97,13 +99,23 @@ def package_python(build: Build) -> None:
     for path in host_binaries([*torch.rglob("*"), *site.glob("functorch/**/*.so")]):
         relocate(path, run_paths_to(folders, path), find_patchelf())
 
-    shutil.copyfile(RECIPE / "served_gpus.py", torch / "cuda/_served_gpus.py")
-    with (torch / "cuda/__init__.py").open("a") as module:
-        module.write("\nfrom . import _served_gpus\n\n_served_gpus.install()\n")
+    _add_modules(torch / "cuda")
 
     if EXPECTTEST.is_dir():
         _add_tests(build.source / "test", torch / "test")
     write_notices([Taken(EXPECTTEST.name, EXPECTTEST, [])] if EXPECTTEST.is_dir() else [])
+
+
+def _add_modules(cuda: Path) -> None:
+    code = (cuda / "__init__.py").read_text()
+    # Without AMD's library, PyPI's amdsmi raises KeyError, which would end `import torch`.
+    code = code.replace(
+        "ImportError as err:\n    _PYNVML_ERR", "Exception as err:\n    _PYNVML_ERR"
+    )
+    for name in ADDED_MODULES:
+        shutil.copyfile(RECIPE / f"{name}.py", cuda / f"_{name}.py")
+        code += f"\nfrom . import _{name}\n\n_{name}.install()\n"
+    (cuda / "__init__.py").write_text(code)
 
 
 def _add_tests(source: Path, folder: Path) -> None:

@@ -3,7 +3,7 @@
 HIP finds any GPU, and then crashes at the first kernel if it has no code for it. The list of GPUs
 lies beside libtorch_hip and is compiled into nothing, so one Python package serves every set.
 
-package.py installs this as torch.cuda._served_gpus. It runs in the user's Python, which may be 3.7.
+package.py adds this to torch.cuda. It runs in the user's Python, which may be 3.7.
 """
 
 import json

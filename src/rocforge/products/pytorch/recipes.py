@@ -43,6 +43,7 @@ _FOLDER = DATA / "recipes/pytorch"
 _SCRIPTS = (
     "TorchConfig.cmake",
     "build.sh",
+    "compute_node.py",
     "configure.sh",
     "configured.py",
     "jobs.sh",
@@ -51,6 +52,7 @@ _SCRIPTS = (
     "precompile.py",
     "prepare.sh",
     "rocprim.patch",
+    "sensors.py",
     "served_gpus.py",
     "tune.cmake",
     "unbundle.sh",
