@@ -171,7 +171,7 @@ def test_pip_refuses_a_torchvision_that_would_replace_our_torch(tmp_path):
     run_link_script("post-link", tmp_path)
     result = subprocess.run(
         [sys.executable, "-m", "pip", "install", "--dry-run", "--no-index", "-f", tmp_path, "timm"],
-        env={"PIP_CONFIG_FILE": tmp_path / "pip.conf"},
+        env={"PIP_CONFIG_FILE": tmp_path / "pip.conf", "PIP_CONSTRAINT": os.devnull},
         capture_output=True,
         text=True,
     )
