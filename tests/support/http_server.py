@@ -36,6 +36,8 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def do_GET(self):
         state, file = self.state, Path(self.translate_path(self.path))
+        if self.path.endswith("/"):
+            file /= "index.html"
         state.requests.append((self.path, self.headers))
         fault = state.faults.pop(0) if state.faults else None
         if state.blocked and state.blocked in self.path:

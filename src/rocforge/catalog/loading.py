@@ -186,7 +186,9 @@ def _check_source(product: str, key: str, catalog: Catalog) -> None:
     source, title = siblings[key], f'[source.{product}."{key}"]'
     if sum(map(bool, (source.url, source.git, source.debian, source.path, source.pypi))) != 1:
         raise InputError(f"{title} needs exactly one of url, git, debian, pypi and path.")
-    if source.pypi and (lacking := [each for each in source.python if each not in source.wheels]):
+    if source.pypi and bool(source.sha256) == bool(source.wheels):
+        raise InputError(f"{title} needs either the sha256 of its source archive, or wheels.")
+    if source.wheels and (lacking := [each for each in source.python if each not in source.wheels]):
         raise InputError(f"{title} needs the SHA-256 of its wheel for Python {lacking[0]}.")
     if source.submodules and not source.debian:
         raise InputError(f"{title} has submodules, which only a source from Debian can take.")

@@ -144,7 +144,7 @@ class Source(CatalogEntry, frozen=True):
     """In the catalog this is any git ref. Once the source has been fetched, it is a commit."""
     path: str | None = None
     pypi: str | None = None
-    """A project whose wheels are packaged as they are, in place of a source."""
+    """A project whose source archive has the hash `sha256`, or whose `wheels` are repackaged."""
     wheels: Mapping[str, Sha256] = field(default_factory=dict)
     """The hash of that project's wheel for each Python."""
     submodules: Mapping[str, Submodule] = field(default_factory=dict)
@@ -189,7 +189,8 @@ class Source(CatalogEntry, frozen=True):
         if self.debian:
             return f"Debian's source package {self.debian['package']} ({self.debian['suite']})"
         if self.pypi:
-            return f"PyPI's wheel of {self.pypi} {self.version}"
+            kind = "wheel" if self.wheels else "source archive"
+            return f"PyPI's {kind} of {self.pypi} {self.version}"
         return f"{self.address}@{self.commit}" if self.git else str(self.address or self.path)
 
 

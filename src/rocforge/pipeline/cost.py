@@ -94,7 +94,7 @@ def _novelty(node: Node, catalog: Catalog) -> str | None:
     release = catalog.release(stack.rocm, stack.supplier)
     status = release.tried.get(node.name, UNTRIED) if release else UNTRIED
     # A wheel is a source that is only repackaged.
-    how = "built" if node.source and not node.source.pypi else "repackaged"
+    how = "built" if node.source and not node.source.wheels else "repackaged"
     if not release or not status.startswith(how):
         return f"has never been {how} with ROCm {stack.rocm.release} from {stack.supplier}"
     if node.source:

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,13 +21,12 @@ from rocforge.progress import Progress
 from rocforge.resolve.graph import Graph, Node
 from rocforge.roots.selection import fetch_source, source_addresses
 from rocforge.settings import Settings
+from rocforge.sources import pypi
 from rocforge.sources.git import checkout, last_commit, resolve_ref
 from rocforge.system import archives, cache
 from rocforge.system.download import cached, fetch
-from rocforge.system.process import Log
 
 _PIN_FORMAT = 1
-_WHEEL_PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
 _VERSION_FILE_CHARACTERS = 2**20
 
 
@@ -237,7 +235,7 @@ def _with_each_source(graph: Graph, change: Callable[[Node, Source], Source]) ->
 
 
 def _fetched(node: Node, source: Source, settings: Settings, progress: Progress) -> Source:
-    if source.pypi:
+    if source.wheels:
         return replace(source, path=str(fetch_wheels(source, node.pythons, settings, progress)))
     return obtain_source(source, node.alternative, settings, progress)
 
@@ -317,29 +315,17 @@ def _fetch(source: Source, settings: Settings, progress: Progress) -> Path:
         return fetch_source(
             where["suite"], where["package"], where["file"], str(source.sha256), settings, progress
         )
+    if source.pypi:
+        return pypi.fetch_archive(source, settings, progress)
     return fetch(_address(source), source.sha256, settings, progress)
 
 
 def _wheel(source: Source, python: str, settings: Settings, progress: Progress) -> Path:
-    """Fetch a wheel with pip, which knows the index that this machine is set to use."""
-    sha256 = source.wheels[python].lower()
-
     def download(place: Path) -> None:
-        requirements = place / "requirements.txt"
-        requirements.write_text(f"{source.pypi}=={source.version} --hash=sha256:{sha256}\n")
         with progress.step(f"Fetching {source} for Python {python}"):
-            Log.start(f"source-{source.pypi}", settings).run(
-                [
-                    *(sys.executable, "-m", "pip", "download", "--no-cache-dir", "--no-deps"),
-                    *("--only-binary=:all:", f"--python-version={python}"),
-                    *(f"--platform={tag}" for tag in _WHEEL_PLATFORMS),
-                    *("--requirement", requirements, "--dest", place),
-                ],
-                failure=f"Could not fetch {source}",
-                next_step="If PyPI is out of reach, set PIP_INDEX_URL to a mirror.",
-                connects=True,
-            )
+            pypi.download_wheel(source, python, place, settings)
 
+    sha256 = source.wheels[python].lower()
     return next(cache.ensure(_entry(sha256, settings), download, progress).glob("*.whl"))
 
 

@@ -1,4 +1,4 @@
-"""Sources that come in several files: one with submodules, and wheels."""
+"""Sources that are not one address: one with submodules, and those from a package index."""
 
 import shutil
 import zipfile
@@ -14,7 +14,8 @@ from rocforge.files import sha256_of
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.sources.obtain import fetch_wheels, obtain_source
-from rocforge.system.download import fetch
+from rocforge.system.download import WrongHashError, fetch
+from support.http_server import serve
 
 
 @pytest.fixture
@@ -78,3 +79,27 @@ def test_a_folder_of_wheels_has_those_of_the_pythons_asked_for(project, own_cach
 def test_a_wheel_with_another_hash_is_refused(project, own_cache):
     with pytest.raises(MachineError, match=r"Could not fetch PyPI's wheel of demo 1\.0: .*HASHES"):
         fetch_wheels(replace(project, wheels={"3.9": "0" * 64}), ["3.9"], own_cache, Progress())
+
+
+def test_a_source_archive_comes_from_pips_index_and_is_never_run(tmp_path, own_cache, monkeypatch):
+    (tmp_path / "setup.py").write_text("import torch")
+    archive = Path(shutil.make_archive(tmp_path / "my_demo-1.0", "gztar", tmp_path, "setup.py"))
+    (page := tmp_path / "simple/my-demo/index.html").parent.mkdir(parents=True)
+    names = ("my_demo-1.0.post1.tar.gz", "my_demo-1.0-py3-none-any.whl", archive.name)
+    page.write_text("".join(f'<a href="../../{name}#sha256=0">{name}</a>' for name in names))
+    source = Source("1.0", pypi="My_Demo", sha256=sha256_of(archive))
+
+    def obtained(source):
+        return Path(obtain_source(source, None, own_cache, Progress()).path)
+
+    with serve(tmp_path) as server:
+        server.login = "me:marked-password"
+        index = server.url.replace("://", f"://{server.login}@")
+        monkeypatch.setenv("PIP_INDEX_URL", f"{index}/simple")
+        assert obtained(source).read_bytes() == archive.read_bytes()
+        with pytest.raises(WrongHashError):
+            obtained(replace(source, sha256="0" * 64))
+        with pytest.raises(MachineError, match=r"//\*\*\*@.* does not list PyPI's source archive"):
+            obtained(replace(source, version="2.0", sha256="0" * 64))
+    assert obtained(source).name == archive.name
+    assert "marked-password" not in (own_cache.cache / "logs/source-My_Demo.log").read_text()
