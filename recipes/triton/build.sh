@@ -14,6 +14,11 @@ rm "$triton/_C/libproton.so" "$PREFIX"/bin/proton{,-viewer} "$triton"-*.dist-inf
 
 strip --strip-unneeded "$triton/_C/libtriton.so"
 
+# Its interpreter fails on any loop since NumPy 2.4, and on the options of AMD's back end.
+sed -i -e 's/int(self.handle.data)$/int(self.handle.data.item())/' \
+  -e 's/if k not in RESERVED_KWS}/if k in (*self.arg_names, "warmup")}/' \
+  "$triton/runtime/interpreter.py"
+
 # Triton looks for its linker here before it looks in the system's ROCm.
 mkdir -p "$triton/backends/amd/llvm/bin"
 ln -sr "$PREFIX/bin/ld.lld" "$triton/backends/amd/llvm/bin/ld.lld"

@@ -93,7 +93,10 @@ class Check:
     name: str
     function: str
     kernels: Sequence[str] = ()
-    """For a check on a GPU, patterns of the kernels that it must launch."""
+    """For a check on a GPU, patterns of the kernels that it must launch.
+
+    A check that names none runs only on a GPU that executes kernels.
+    """
     tolerance: float = 1e-3
 
 
@@ -104,10 +107,17 @@ class Checks:
     on_the_cpu: Sequence[Check]
     on_old_glibc: Sequence[Check]
     on_a_gpu: Sequence[Check]
+    unserved: Sequence[str] = ()
+    """The processors that PyTorch serves and this product cannot."""
 
     def run(self, environment: TestEnvironment, product: TestedProduct) -> Iterator[Outcome]:
         def on_device(device: Device) -> Iterator[Outcome]:
             for check in self.on_a_gpu:
+                if not (check.kernels or device.executes):
+                    continue
+                if device.target.processor in self.unserved:
+                    yield device.skipped(check.name, f"{product.product} does not serve this GPU")
+                    continue
                 yield device.check(
                     check.name,
                     *_command(environment, product, check, "cuda"),
