@@ -1,4 +1,4 @@
-"""The recipes of what goes with PyTorch: torchvision, torchaudio, Triton and the HIP compiler."""
+"""The recipes of what goes with PyTorch: torchvision, torchaudio, Triton, flash-attn and hipcc."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from rocforge.errors import InputError
 from rocforge.pipeline.matrix import jobs_for
 from support.graphs import graph_of, recipes_for
 
-COMPANIONS = ("torchvision", "torchaudio", "triton")
+COMPANIONS = ("torchvision", "torchaudio", "triton", "flash-attn")
 
 
 def rendered(product, package=None, **choices):
@@ -54,6 +54,7 @@ def test_an_extension_is_compiled_by_our_hipcc_for_the_oldest_glibc(product):
         ("torchvision", ["gfx90a_gfx1100", "gfx90a", "gfx1100"]),
         ("torchaudio", [""]),
         ("triton", [""]),
+        ("flash-attn", [""]),
     ],
 )
 def test_only_torchvision_has_a_package_for_each_set_of_gpus(product, sets):
@@ -68,8 +69,9 @@ def test_pytorch_is_the_same_package_whoever_asks_for_it(product):
     ]
 
 
-def test_triton_is_never_a_quick_build_which_solvers_would_pass_over():
-    (recipe,) = rendered("triton", profile=Profile.QUICK)
+@pytest.mark.parametrize("product", ["triton", "flash-attn"])
+def test_what_is_not_compiled_is_never_a_quick_build_which_solvers_would_pass_over(product):
+    (recipe,) = rendered(product, profile=Profile.QUICK)
     assert "quick" not in recipe.build
     assert "track_features" not in meta(recipe)["build"]
 
@@ -77,6 +79,15 @@ def test_triton_is_never_a_quick_build_which_solvers_would_pass_over():
 def test_tritons_name_does_not_depend_on_the_other_pythons_that_are_built():
     (alone,) = rendered("triton", pythons=("3.12",))
     assert rendered("triton", pythons=("3.11", "3.12"))[-1].stem == alone.stem
+
+
+def test_sdpa_is_a_package_of_its_own_which_takes_the_kernels_built_with_it():
+    (kernels,), (sdpa,) = rendered("flash-attn"), rendered("flash-attn", "flash-attn-sdpa")
+    assert kernels.spec in meta(sdpa)["requirements"]["run"]
+    assert {"triton", "einops"} <= names(kernels, "run")
+    assert sdpa.name not in names(kernels, "run")
+    loaded = [b"torch.backends" in each.files["extra/pyproject.toml"] for each in (kernels, sdpa)]
+    assert loaded == [False, True]
 
 
 def test_with_no_supplier_a_companion_is_built_over_the_plain_pytorch():
