@@ -216,6 +216,9 @@ def refusals() -> Pairs:
     with expect.assertRaisesRegex(NotImplementedError, "block_table"):
         flash_attn.flash_attn_with_kvcache(q, k, v, block_table=table)
     expect.assertRaisesRegex(RuntimeError, "float16", attend, q.float(), k.float(), v.float())
+    too_long = torch.empty(1, 2**24, 2, 64, dtype=torch.float16, device="meta")
+    call = interface_fa.Call(scale=1.0, causal=False)
+    expect.assertIn("2**31", interface_fa.obstacle(too_long, too_long, too_long, call))
     yield from compare(partial(attend, window_size=(19, 19)), plain, tensors)
 
 
