@@ -204,6 +204,7 @@ class Component(CatalogEntry, frozen=True):
     libraries: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     opens: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
     data: Mapping[str, list[str]] = field(default_factory=dict)
     licences: tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from rocforge.repack.notices import FILE, OWN_LICENCE, OWN_LICENCE_FILE, NoticeS
 from rocforge.resolve.graph import Node, TargetSet
 from rocforge.resolve.identity import Inputs
 from rocforge.settings import DATA
+from rocforge.suppliers.measure import PROGRAMS
 from rocforge.system.cache import digest
 
 FORMAT = 1
@@ -161,4 +162,6 @@ def _source(source: Source) -> dict[str, Any]:
 def _made_from(node: Node) -> str:
     """A hash of what a node is made from, which is the same for every set of GPUs."""
     source = node.source and _source(node.source)
-    return digest(node.name, node.version, node.inputs, node.info.supplied, source, node.compiler)
+    # Nothing above a package links its programs.
+    supplied = {key: value for key, value in node.info.supplied.items() if key != PROGRAMS}
+    return digest(node.name, node.version, node.inputs, supplied, source, node.compiler)

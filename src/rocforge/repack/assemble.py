@@ -42,7 +42,8 @@ def assemble(
     sonames = private_sonames(selection)
     brought = {sonames[name]: library for name, library in selection.private.items()}
     pruning = [Prune(gpus, spec.compress_gpu_code)] if gpus else []
-    for libraries, folder in ((selection.libraries, lib), (brought, private)):
+    places = ((selection.libraries, lib), (brought, private), (selection.programs, prefix / "bin"))
+    for libraries, folder in places:
         for soname, library in libraries.items():
             run_paths = run_paths_to(searched, folder / soname)
             _place(library, folder / soname, [*pruning, Relocate(run_paths, patchelf, sonames)])

@@ -162,6 +162,8 @@ def selected(selection: Selection, repack: RepackSpec) -> Iterator[Taken]:
     own |= {f"include/{name}": path for name, path in sorted(selection.headers.items())}
     for name, path in (own | dict(selection.data)).items():
         yield Taken(name, path, repack.licences, is_own=True)
+    for name, program in selection.programs.items():
+        yield Taken(f"bin/{name}", program.path, [name], is_own=True)
     for name, library in selection.private.items():
         yield Taken(name, library.path, (licence_folders(repack, name) or "").split())
 

@@ -49,9 +49,12 @@ class RepackSpec:
     """Patterns of the sonames to bring along, each with the folders that hold its licence."""
     compress_gpu_code: bool = False
     experimental_kernels: bool = True
+    programs: Sequence[str] = ()
 
     def to_json(self) -> str:
-        return json.dumps(self, default=vars, indent=2) + "\n"
+        """This text is hashed into a package's name, so what few packages use is left out."""
+        fields = {name: value for name, value in vars(self).items() if value or name != "programs"}
+        return json.dumps(fields, indent=2) + "\n"
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -166,6 +169,7 @@ class Selection:
     headers: Mapping[str, Path]
     data: Mapping[str, Path]
     licences: Mapping[str, Path]
+    programs: Mapping[str, Library]
 
 
 def select(spec: RepackSpec, tree: Tree) -> Selection:
@@ -179,7 +183,8 @@ def select(spec: RepackSpec, tree: Tree) -> Selection:
                 f"{name} is not in {tree.rocm_path} (looked in {', '.join(spec.library_dirs)}).",
                 f"Install ROCm's {spec.component}.",
             )
-    private, external = follow_links(libraries, partial(_find_private, spec, tree))
+    programs = {name: found for name in spec.programs if (found := _find(tree, ["bin"], name))}
+    private, external = follow_links(libraries | programs, partial(_find_private, spec, tree))
     licences = [*spec.licences]
     licences += [
         folder for name in private for folder in (licence_folders(spec, name) or "").split()
@@ -192,6 +197,7 @@ def select(spec: RepackSpec, tree: Tree) -> Selection:
         headers=dict(reversed([m for p in spec.headers for m in tree.glob(spec.include_dirs, p)])),
         data=dict(_data(spec, tree, beside or ["lib"])),
         licences=dict(licences_in(tree, licences)),
+        programs=programs,
     )
 
 

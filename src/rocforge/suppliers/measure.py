@@ -42,6 +42,8 @@ from rocforge.suppliers.base import RocmInstall
 from rocforge.system.cache import Fingerprints, fingerprints
 
 _IDENTITY = DATA / "recipes/common/compiler_identity.sh"
+PROGRAMS = "programs"
+"""The key of a component's programs among what was supplied for it."""
 _SYSTEM_LIBRARIES = ("libc.so.6", "libstdc++.so.6")
 
 
@@ -90,6 +92,7 @@ def repack_spec_for(node: Node, external: Iterable[str], private: Mapping[str, s
         private=private,
         compress_gpu_code=node.options.compress_gpu_code,
         experimental_kernels=node.options.experimental_kernels,
+        programs=component.programs,
     )
 
 
@@ -183,7 +186,7 @@ class _Survey:
         }
 
     def _info(self, node: Node, selection: Selection, policy: Options) -> ComponentInfo:
-        shipped = {**selection.libraries, **selection.private}
+        shipped = {**selection.libraries, **selection.private, **selection.programs}
         code, stack = gpu_code_of(selection), node.stack
         self.unserved += shortfalls(node.name, code, stack.targets, stack.supplier)
         requirements = _matching(policy.from_conda, selection.external).values()
@@ -192,13 +195,14 @@ class _Survey:
         lowerings = {name: _lowering(library, floor) for name, library in shipped.items()}
         if lowerings:
             minimums["__glibc"] = f"__glibc >={dotted(max(x.floor for x in lowerings.values()))}"
+        programs = {name: self._hashes.of(each.path) for name, each in selection.programs.items()}
         return ComponentInfo(
             requirements=tuple(with_minimum_versions(requirements, minimums)),
             external=tuple(sorted(selection.external)),
             private=_matching(policy.private, selection.private),
             gpu_code=bool(code or selection.data),
             rules=self._rules_used(node, {*selection.external, *selection.private}),
-            supplied=self._supplied(selection),
+            supplied=self._supplied(selection) | ({PROGRAMS: programs} if programs else {}),
             uses_glibc_compat=any(lowering.uses_compat for lowering in lowerings.values()),
             unserved=wholly_unserved(code, stack.targets),
             glibc_obstacles=tuple(obstacles_in(lowerings)),

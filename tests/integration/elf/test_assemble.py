@@ -59,6 +59,21 @@ def test_comgrs_llvm_does_not_stand_in_for_another_that_is_needed_later(lib):
     )
 
 
+def test_rocminfo_comes_with_the_runtime_and_finds_it_in_any_prefix(settings, tmp_path):
+    rocm, prefix = tmp_path / "rocm", tmp_path / "prefix"
+    runtime = make_library(rocm / "lib/libhsa-runtime64.so.1")
+    (rocm / "bin").mkdir()
+    source = "int answer(void); int main(void) { return answer(); }"
+    compiler = ["gcc", "-xc", "-", "-xnone", runtime, "-o", rocm / "bin/rocminfo"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    spec = repack_spec_for(graph_of("6.4")["hsa"], [], {})
+    patchelf = tool_environment([PATCHELF], settings, Progress()) / "bin/patchelf"
+    assemble(select(spec, Tree(rocm)), spec, prefix, None, patchelf)
+    runtime.unlink()
+    moved = prefix.rename(tmp_path / "moved")
+    assert subprocess.run([moved / "bin/rocminfo"], check=False).returncode == 42
+
+
 @pytest.mark.parametrize(("rocm", "is_shrunk"), [("6.4", False), ("7.2", True)])
 def test_gpu_code_is_shrunk_only_for_a_runtime_known_to_take_that(
     settings, tmp_path, rocm, is_shrunk
