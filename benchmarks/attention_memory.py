@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
-from rocforge.cli.output import print_table
+from rocforge.output import print_table
 from rocforge.verify.smoke import dry_run
 from rocforge.verify.smoke.environment import open_environment
 from rocforge.verify.smoke.gpu import Device

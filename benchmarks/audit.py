@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rocforge.cli.output import print_table
+from rocforge.output import print_table
 from rocforge.roots.sandbox import Bubblewrap
 from rocforge.verify.audit import audit
 

@@ -26,8 +26,8 @@ from elftools.elf.elffile import ELFFile
 
 from rocforge.builders.conda_build import install_tool
 from rocforge.catalog.targets import GpuTarget
-from rocforge.cli.output import print_table
 from rocforge.cli.request import graph_for
+from rocforge.output import print_table
 from rocforge.pipeline.render import recipes_of
 from rocforge.products.magma import pass_for
 from rocforge.progress import Progress

@@ -27,8 +27,8 @@ from compiling import count_differences, kernels, timed
 
 from rocforge.builders.ninja import seconds_for
 from rocforge.catalog.costs import costs_of
-from rocforge.cli.output import print_table
 from rocforge.cli.request import graph_for
+from rocforge.output import print_table
 from rocforge.pipeline.render import recipes_of
 from rocforge.products.pytorch.recipes import TorchOptions
 from rocforge.progress import Progress

@@ -11,7 +11,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from rocforge.cli.output import print_table
+from rocforge.output import print_table
 from rocforge.settings import Settings
 from rocforge.system.conda import create_environment
 

@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rocforge.cli.output import print_table
 from rocforge.cli.request import graph_for
+from rocforge.output import print_table
 from rocforge.progress import Progress
 from rocforge.resolve.identity import set_label
 from rocforge.settings import Settings

@@ -18,8 +18,8 @@ from pathlib import Path
 from rocforge.builders.conda_build import CONDA_BUILD, BuildSite
 from rocforge.builders.normalize import normalize_archive
 from rocforge.channel.folder import add_to_folder
-from rocforge.cli.output import print_table
 from rocforge.cli.request import graph_for
+from rocforge.output import print_table
 from rocforge.progress import Progress
 from rocforge.recipe.context import RecipeContext, repackaged
 from rocforge.settings import Settings

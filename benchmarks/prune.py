@@ -20,10 +20,10 @@ from pathlib import Path
 import zstandard
 
 from rocforge.catalog.targets import GpuTarget, parse_targets
-from rocforge.cli.output import print_table
 from rocforge.elf.bundles import FATBIN, read_bundles
 from rocforge.elf.image import CHUNK, open_image
 from rocforge.elf.offload import ZSTD, in_stored_order
+from rocforge.output import print_table
 
 HEADER = ("library", "MB", "pruned MB", "over ideal", "seconds", "CPU seconds", "memory MB")
 BESIDE_ZSTD = ("plain zstd seconds", "its CPU seconds", "ratio")

@@ -21,8 +21,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rocforge.channel.folder import add_to_folder
-from rocforge.cli.output import print_table
 from rocforge.files import sha256_of
+from rocforge.output import print_table
 from rocforge.settings import Settings
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from rocforge.cli.output import print_table
+from rocforge.output import print_table
 from rocforge.settings import Settings
 from rocforge.system.conda import create_environment
 

@@ -26,7 +26,7 @@ from typing import Self
 
 import psutil
 
-from rocforge.cli.output import print_table
+from rocforge.output import print_table
 
 _COMMAND = ("make", "magma-rocm6.4", "FROM=binary")
 _CHECKOUT = Path(__file__).resolve().parents[1]

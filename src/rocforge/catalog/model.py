@@ -15,6 +15,8 @@ from rocforge.address import Address
 from rocforge.catalog.cards import Card
 from rocforge.catalog.options import Options, Table, merge, overwrite
 from rocforge.catalog.targets import GpuTarget
+from rocforge.catalog.variants import CxxAbi as CxxAbi
+from rocforge.catalog.variants import Profile as Profile
 from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError
 
@@ -96,18 +98,6 @@ class Supplier(StrEnum):
 class Origin(StrEnum):
     SOURCE = "source"
     BINARY = "binary"
-
-
-class Profile(StrEnum):
-    RELEASE = "release"
-    QUICK = "quick"
-
-
-class CxxAbi(StrEnum):
-    """Which std::string and std::list of libstdc++'s two a library is compiled with."""
-
-    CXX11 = "cxx11"
-    PRE_CXX11 = "pre-cxx11"
 
 
 class CatalogEntry(Struct, frozen=True, forbid_unknown_fields=True):

@@ -26,8 +26,9 @@ from rocforge.channel.stores import read_log, read_with_summaries, require_secti
 from rocforge.channel.stores.base import UNTOLD_SIZE, stored_report
 from rocforge.channel.stores.indexed import IndexedStore
 from rocforge.errors import InputError, UnreadableError
+from rocforge.output import Finding
 from rocforge.progress import Progress
-from rocforge.verify.report import SUFFIX, Finding, Report
+from rocforge.verify.report import SUFFIX, Report
 
 _RUN_AGAIN = "Run the last command again, or publish any package again."
 

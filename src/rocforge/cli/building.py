@@ -24,8 +24,9 @@ from rocforge.cli.options import (
     takes_graph,
     takes_graphs,
 )
-from rocforge.cli.output import Commands, JsonFlag, print_json, print_table
+from rocforge.cli.output import Commands, JsonFlag
 from rocforge.errors import InputError, MachineError
+from rocforge.output import print_json, print_table
 from rocforge.ownership import require_folder
 from rocforge.progress import Progress, duration
 from rocforge.resolve.identity import selector_package

@@ -10,18 +10,16 @@ import typer
 from rocforge.catalog.cards import parse_arch
 from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.targets import GpuTarget, sorted_targets
-from rocforge.cli.output import (
-    Commands,
-    JsonFlag,
+from rocforge.cli.output import Commands, JsonFlag, print_causes
+from rocforge.errors import CheckFailedError, InputError
+from rocforge.output import (
     and_more,
-    print_causes,
     print_findings,
     print_json,
     print_table,
     print_verdict,
     printable,
 )
-from rocforge.errors import CheckFailedError, InputError
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 

@@ -9,15 +9,9 @@ import typer
 from rocforge.catalog.cards import Card, cards_of, parse_arch
 from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.targets import GpuTarget
-from rocforge.cli.output import (
-    Commands,
-    JsonFlag,
-    print_findings,
-    print_json,
-    print_table,
-    print_verdict,
-)
+from rocforge.cli.output import Commands, JsonFlag
 from rocforge.errors import CheckFailedError, InputError
+from rocforge.output import print_findings, print_json, print_table, print_verdict
 from rocforge.settings import Settings
 
 if TYPE_CHECKING:

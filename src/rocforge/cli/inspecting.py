@@ -9,16 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rocforge.cli.output import (
-    Commands,
-    JsonFlag,
-    print_findings,
-    print_json,
-    print_table,
-    print_verdict,
-    printable,
-)
+from rocforge.cli.output import Commands, JsonFlag
 from rocforge.errors import CheckFailedError, InputError
+from rocforge.output import print_findings, print_json, print_table, print_verdict, printable
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 from rocforge.verify.report import UTC_TIME

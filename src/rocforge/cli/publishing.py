@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rocforge.catalog.version import RocmVersion
-from rocforge.cli.output import Commands, JsonFlag, print_json
+from rocforge.cli.output import Commands, JsonFlag
+from rocforge.output import print_json
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 

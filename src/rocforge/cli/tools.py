@@ -11,9 +11,10 @@ import typer
 
 from rocforge.catalog.cards import parse_arch
 from rocforge.catalog.loading import load_catalog
-from rocforge.cli.output import Commands, JsonFlag, print_json, print_table
+from rocforge.cli.output import Commands, JsonFlag
 from rocforge.errors import BuildError, InputError
 from rocforge.files import draft_in, user_path
+from rocforge.output import print_json, print_table
 from rocforge.ownership import is_within, note_of_move, put_in_place, require_folder
 from rocforge.progress import Progress
 from rocforge.settings import Settings

@@ -19,9 +19,9 @@ from rocforge.doctor.machine import (
     wsl_finding,
 )
 from rocforge.errors import InputError
+from rocforge.output import Finding
 from rocforge.system.gpus import machine_gpus
 from rocforge.verify.audit import audit
-from rocforge.verify.report import Finding
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from rocforge.doctor.machine import (
     override_setting,
 )
 from rocforge.elf.glibc import dotted, parse_glibc
+from rocforge.output import Finding
 from rocforge.resolve.graph import GlibcFloor
 from rocforge.resolve.identity import selector_package
 from rocforge.verify.audit import Audit
-from rocforge.verify.report import Finding
 
 PYTORCH = "pytorch-rocm"
 _WHY_HIDE = "HIP loads code for every GPU that it sees, so this one can make kernels fail"

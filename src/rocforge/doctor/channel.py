@@ -15,6 +15,7 @@ from rocforge.doctor.advice import PYTORCH, Choice, install_command, selector_of
 from rocforge.elf.glibc import dotted
 from rocforge.errors import InputError, MachineError
 from rocforge.files import user_path
+from rocforge.output import Finding
 from rocforge.resolve.identity import (
     GPU_MUTEX,
     RELEASE_MUTEX,
@@ -27,7 +28,6 @@ from rocforge.resolve.identity import (
 )
 from rocforge.settings import Settings
 from rocforge.system import conda
-from rocforge.verify.report import Finding
 
 _FUTURE_GLIBC = "2.999"
 _MOST_SETS_TRIED = 20_000

@@ -13,11 +13,11 @@ from rocforge.channel.stores import open_store
 from rocforge.doctor.machine import Machine
 from rocforge.elf.glibc import dotted
 from rocforge.errors import RocforgeError
+from rocforge.output import Finding
 from rocforge.repack.notices import installed_records
 from rocforge.resolve.identity import is_for_a_release
 from rocforge.verify.audit import Audit
 from rocforge.verify.audit.contents import find_text
-from rocforge.verify.report import Finding
 
 _KERNEL_FOLDER_VARIABLES = ("ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH")
 

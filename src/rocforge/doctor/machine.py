@@ -10,8 +10,8 @@ from pathlib import Path
 
 from rocforge.catalog.cards import OVERRIDE_VARIABLE
 from rocforge.catalog.targets import GpuTarget
+from rocforge.output import Finding
 from rocforge.system.gpus import Gpu, pci_gpus, withheld_nodes
-from rocforge.verify.report import Finding
 
 ROCR_VARIABLE = "ROCR_VISIBLE_DEVICES"
 _HIP_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")

@@ -3,6 +3,8 @@
 No other module writes or parses any of these. A build string looks like
 rocm64_gfx90a_py312_quick_h1a2b3c4d_300. Its hash says what a build is, and its number says which
 of two builds the solver takes. docs/packages.md explains both to users.
+
+The doctor's package holds this module, so it may import nothing but the standard library.
 """
 
 import ast
@@ -16,12 +18,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from rocforge.catalog.model import CxxAbi, ProductEntry, Profile
 from rocforge.catalog.targets import GpuTarget, sorted_targets
+from rocforge.catalog.variants import CxxAbi, Profile
 from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError
 
 if TYPE_CHECKING:
+    from rocforge.catalog.model import ProductEntry
     from rocforge.resolve.graph import Node, RocmStack
 
 Targets = Collection[GpuTarget]
@@ -37,9 +40,11 @@ GPU_MUTEX_VERSION = "2"
 ARCH_PACKAGE = "__amdgpu_arch"
 """The virtual package in which conda's clients report the machine's GPU."""
 COMPAT_PACKAGE = "rocforge-glibc-compat"
+DOCTOR_PACKAGE = "rocforge-doctor"
 TOOL_PACKAGE = "rocforge-repack"
 
-_SELECTOR = re.compile(r"rocm-(gfx[1-9]\d{1,2}[0-9a-f])", re.ASCII)
+_PROCESSOR = r"gfx[1-9][0-9]{1,2}[0-9a-f]"
+_SELECTOR = re.compile(rf"rocm-({_PROCESSOR})")
 _WITH_RELEASE = re.compile(r"(.+)-rocm(\d{1,3})\.(\d{1,3})", re.ASCII)
 
 
@@ -47,7 +52,7 @@ def library_package(component: str) -> str:
     return f"rocforge-{component}"
 
 
-def product_package(product: ProductEntry, rocm: RocmVersion) -> str:
+def product_package(product: "ProductEntry", rocm: RocmVersion) -> str:
     return product.package.format(release=rocm.release)
 
 
@@ -198,6 +203,11 @@ def set_label(targets: Targets) -> str:
     if len(labels) <= _MOST_TARGETS_NAMED and len(joined) <= _LONGEST_LABEL:
         return joined
     return hashed_set_label(targets)
+
+
+def processors_named_in(text: str) -> set[str]:
+    """Those in a set's label or a kernel file's name. A hashed label names none."""
+    return set(re.findall(_PROCESSOR, text))
 
 
 def hashed_set_label(targets: Targets) -> str:

@@ -11,6 +11,7 @@ import msgspec
 from rocforge.catalog.model import Profile
 from rocforge.errors import InputError
 from rocforge.files import write_atomically
+from rocforge.output import Finding
 
 FORMAT = 2
 """Format 1 had no `ran_on`, no `target` and no status "not run"."""
@@ -26,16 +27,6 @@ _LARGEST = 16 << 20
 _REBUILD = "Delete it and build the package again."
 # The only checks of format 1 that executed kernels, which they could do only on a real GPU.
 _FORMAT_1_GPU_CHECKS = ("GEMM on a GPU", "matmul, convolution and eig on a GPU")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Something that the audit found."""
-
-    check: str
-    severity: Literal["error", "warning"]
-    file: str
-    message: str
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from rocforge.channel.offers import Offer, Wish, survey
 from rocforge.channel.page import render_page
 from rocforge.channel.solver import Solver
 from rocforge.channel.stores import open_store
-from rocforge.verify.report import Finding, Outcome, read_report, write_report
+from rocforge.output import Finding
+from rocforge.verify.report import Outcome, read_report, write_report
 from support.conda_client import conda_install
 from support.packages import change_report
 

@@ -13,7 +13,8 @@ from rocforge.channel.index import Section
 from rocforge.channel.stores import open_store
 from rocforge.channel.stores.disk import Disk
 from rocforge.files import sha256_of
-from rocforge.verify.report import Finding, Outcome, report_path
+from rocforge.output import Finding
+from rocforge.verify.report import Outcome, report_path
 from support import packages as made
 from support.packages import change_report, make_package
 

@@ -9,7 +9,8 @@ import pytest
 
 from rocforge.catalog.loading import builtin_catalog, with_site_file
 from rocforge.errors import RocforgeError
-from rocforge.verify.report import Finding, Outcome, Report
+from rocforge.output import Finding
+from rocforge.verify.report import Outcome, Report
 from support.graphs import graph_of, recipes_for
 
 PATCH = b"--- a/file\n+++ b/file\n@@ -1,2 +1,2 @@\n one\n-two\n+three\n"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rocforge.catalog.targets import GpuTarget
 from rocforge.errors import InputError
+from rocforge.output import Finding
 from rocforge.system.archives import SUFFIXES
 from rocforge.verify.audit import gpu_code, integrity, loading, runtime_data
 from rocforge.verify.audit.contents import Contents, reason
@@ -14,7 +15,6 @@ from rocforge.verify.audit.layers import Layer, find_layers, served_by, with_alt
 from rocforge.verify.audit.loader import trace
 from rocforge.verify.audit.loading import Runtime, find_runtimes
 from rocforge.verify.audit.subject import Kind, Version, opened
-from rocforge.verify.report import Finding
 
 
 @dataclass(frozen=True)
