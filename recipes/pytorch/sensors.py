@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
+from torch import cuda  # It is still being imported, and so is no attribute of torch yet.
 
 _SYSFS = Path("/sys")
 # For each function, the files that may have its number, the best first, and what to divide it by.
@@ -28,13 +29,13 @@ _SENSORS = {
 
 def install() -> None:
     for name in _SENSORS:
-        if hasattr(torch.cuda, name):
-            setattr(torch.cuda, name, _replacement_for(name))
-    torch.cuda.list_gpu_processes = torch.cuda.memory.list_gpu_processes = list_gpu_processes
+        if hasattr(cuda, name):
+            setattr(cuda, name, _replacement_for(name))
+    cuda.list_gpu_processes = cuda.memory.list_gpu_processes = list_gpu_processes
 
 
 def _replacement_for(name: str) -> "Callable[..., int]":
-    @functools.wraps(getattr(torch.cuda, name))
+    @functools.wraps(getattr(cuda, name))
     def read(device: object = None) -> int:
         return _read(name, device)
 
@@ -79,9 +80,9 @@ def _gpu_id(kfd: Path, address: str) -> str:
 
 
 def _index(device: object) -> int:
-    torch.cuda.init()
-    index: int = torch.cuda._get_device_index(device, optional=True)
-    if not 0 <= index < torch.cuda.device_count():
+    cuda.init()
+    index: int = cuda._get_device_index(device, optional=True)
+    if not 0 <= index < cuda.device_count():
         raise RuntimeError(f"There is no GPU {index}.")
     return index
 
@@ -90,5 +91,5 @@ def _address(index: int) -> str:
     """Only HIP knows which card a number means, once the job's variables have hidden some."""
     hip = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_hip.so"))
     address = ctypes.create_string_buffer(32)
-    torch.cuda.check_error(hip.hipDeviceGetPCIBusId(address, len(address), index))
+    cuda.check_error(hip.hipDeviceGetPCIBusId(address, len(address), index))
     return address.value.decode()

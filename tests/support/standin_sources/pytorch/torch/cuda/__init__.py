@@ -1,4 +1,8 @@
+import types
+
 import torch
+
+memory = types.SimpleNamespace()
 
 
 def get_arch_list():
