@@ -16,6 +16,7 @@ import torch
 # In a conda environment the library is a link into the prefix's own lib/.
 _LIBRARY = Path(torch.__file__).with_name("lib").joinpath("libtorch_hip.so").resolve()
 _PREFIX = _LIBRARY.parents[1]
+_DOCTOR = _PREFIX / "bin/rocforge-doctor"
 
 
 def targets() -> "list[str]":
@@ -33,7 +34,12 @@ def install() -> None:
     start = torch._C._cuda_init
 
     def start_and_check() -> None:
-        start()
+        try:
+            start()
+        except RuntimeError as error:
+            if not _DOCTOR.exists():
+                raise
+            raise RuntimeError(f"{error}\nTo find the cause, run {_DOCTOR}") from None
         _check_devices()
 
     torch._C._cuda_init = start_and_check

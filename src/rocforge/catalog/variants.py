@@ -1,6 +1,9 @@
-"""The choices that a build string names. The doctor reads those without the catalog's libraries."""
+"""Choices for a build. They stand apart from the model, whose libraries the doctor lacks."""
 
 from enum import StrEnum
+
+DEFAULT_GLIBC = "2.28"
+"""The default floor, which is also the oldest glibc that the compatibility library runs on."""
 
 
 class Profile(StrEnum):

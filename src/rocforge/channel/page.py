@@ -17,6 +17,7 @@ from rocforge.channel.offers import Offer, survey
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.solver import Solver
 from rocforge.channel.stores import Store
+from rocforge.resolve.identity import DOCTOR_PACKAGE
 
 _ASSETS = Path(__file__).with_name("assets")
 # The page lists products in this order. One that is missing here follows, under its own name.
@@ -65,12 +66,19 @@ def render_page(
         other_cards=[card for card in cards if card[1] not in gpus],
         titles={name: title for name, title in titles.items() if name in products},
         indexes=indexes,
+        doctor=DOCTOR_PACKAGE,
+        doctor_section=_section_with(DOCTOR_PACKAGE, indexes),
         yanked={n: w.reason for i in indexes for n, w in i.withdrawn_as(Cause.YANKED).items()},
         address=address,
         is_mirror=is_mirror,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _section_with(package: str, indexes: Sequence[Index]) -> Section | None:
+    having = (i.section for i in indexes if any(r["name"] == package for r in i.records.values()))
+    return min(having, key=lambda section: section.label != STABLE, default=None)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from rocforge.channel.index import NIGHTLY, Index
 from rocforge.channel.records import Record
 from rocforge.progress import Progress
 from rocforge.resolve import identity
-from rocforge.resolve.identity import RELEASE_MUTEX
+from rocforge.resolve.identity import DOCTOR_PACKAGE, RELEASE_MUTEX
 
 NIGHTLY_VERSION = re.compile(r"\.dev(\d{8})(?!\d)")
 
@@ -152,7 +152,8 @@ def require_outranking(index: Index, new: Mapping[str, Record], progress: Progre
 
     Between builds of one version, only the build number decides what `update --all` installs.
     Nightly versions may tie under the nightly label, since two builds of a branch on one day have
-    one version and one number. A new environment then gets the later build.
+    one version and one number. So may the doctor, whose code changes between rocforge's releases.
+    A new environment then gets the later build.
     """
     # Withdrawn builds count too, because people still have them installed.
     earlier, on_offer = _ranked(index.stored), _ranked({**index.records, **new})
@@ -196,7 +197,8 @@ def hidden_ties(index: Index, new: Mapping[str, Record]) -> set[str]:
 
 
 def _may_tie(index: Index, record: Record) -> bool:
-    return index.section.label == NIGHTLY and bool(nightly_date(record))
+    is_nightly = index.section.label == NIGHTLY and bool(nightly_date(record))
+    return is_nightly or record["name"] == DOCTOR_PACKAGE
 
 
 def _ranked(records: Mapping[str, Record]) -> dict[tuple[Purpose, str], list[tuple[int, str]]]:

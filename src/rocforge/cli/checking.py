@@ -198,7 +198,7 @@ def smoke_command(
         outcomes = verification.verify_environment(package, options, settings, progress)
         if as_json:
             print_json({"outcomes": list(map(asdict, outcomes))})
-        require_passed(outcomes, "Try `rocforge doctor`.")
+        require_passed(outcomes, f"Try `rocforge doctor --prefix {shlex.quote(str(package))}`.")
         return
     if record:
         verification.report_to_record_in(package)

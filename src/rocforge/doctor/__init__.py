@@ -1,15 +1,21 @@
-"""This machine's GPUs, what to install for them, and why an environment fails on them."""
+"""This machine's GPUs, what to install for them, and why an environment fails on them.
+
+All but audited.py and channel.py are also the package rocforge-doctor, which has only Python. So
+they, and what they import, may use nothing but the standard library.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rocforge.catalog.cards import Card, parse_arch
 from rocforge.catalog.targets import GpuTarget
 from rocforge.doctor.advice import Assessment, Judge, Packages, install_command, main_verdict
-from rocforge.doctor.environment import environment_findings, has_numbered_overrides
+from rocforge.doctor.environment import Environment
 from rocforge.doctor.machine import (
     Machine,
     NumberedGpu,
+    Version,
     driver_findings,
     find_devices,
     named_device,
@@ -18,14 +24,17 @@ from rocforge.doctor.machine import (
     visibility_findings,
     wsl_finding,
 )
+from rocforge.doctor.variables import variable_findings
 from rocforge.errors import InputError
 from rocforge.output import Finding
 from rocforge.system.gpus import machine_gpus
-from rocforge.verify.audit import audit
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    glibc: Version | None
+    prefix: Path | None
+    """The environment that was examined."""
     verdicts: tuple[Assessment, ...]
     main: Assessment | None
     """The one that `install` is for."""
@@ -39,20 +48,29 @@ class Diagnosis:
         return all(finding.severity != "error" for finding in self.findings)
 
 
+def require_folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise InputError(f"{path} is not a folder.", "Check the path.")
+    return path
+
+
+def named_gpu(text: str, cards: Sequence[Card]) -> GpuTarget:
+    first, *others = parse_arch(text, cards, known=None)
+    if others:
+        raise InputError("The doctor's --arch takes one GPU.", "Run it once for each.")
+    return GpuTarget(first.processor)
+
+
 def diagnose(
     machine: Machine,
     packages: Packages,
-    prefix: Path | None = None,
-    named_gpu: GpuTarget | None = None,
+    environment: Environment | None = None,
+    gpu: GpuTarget | None = None,
 ) -> Diagnosis:
-    """Examine the machine's GPUs, or else `named_gpu`, and the environment at `prefix` if given."""
-    for folder in filter(None, (machine.sysfs, prefix)):
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder.", "Check the path.")
-    result = audit([prefix], thorough=False) if prefix else None
-    numbered = result is None or has_numbered_overrides(result)
-    if named_gpu:
-        devices = [named_device(named_gpu)]
+    """Examine the machine's GPUs, or else `gpu`, and the environment if there is one."""
+    numbered = environment is None or environment.has_numbered_overrides
+    if gpu:
+        devices = [named_device(gpu)]
         findings = [wsl_finding(machine, is_gpu_named=True)] if machine.is_wsl else []
     else:
         devices = find_devices(machine, machine_gpus(machine.sysfs))
@@ -61,18 +79,21 @@ def diagnose(
         message = "This system has no glibc, so no ROCm binary loads. Use a container that has."
         findings.append(Finding("glibc", "error", "libc.so.6", message))
 
-    judge = Judge(devices, packages, machine.environment, numbered)
-    verdicts = [judge.by_audit(d, result) if result else judge.by_packages(d) for d in devices]
+    judge = Judge(devices, packages, machine.environment, environment)
+    verdicts = [judge.assess(device) for device in devices]
     main = main_verdict(verdicts)
     choice = main.choice if main else None
     for_all = _command_for_all(verdicts, main, packages) if main else None
-    if result and prefix:
-        findings += environment_findings(result, machine, prefix)
+    if environment:
+        findings += environment.findings(machine)
+    findings += variable_findings(machine.environment, environment)
     if not (main and main.served):
         findings += packages.findings(choice)
     if main:
         findings += judge.findings(verdicts, main)
     return Diagnosis(
+        glibc=machine.glibc,
+        prefix=environment.prefix if environment else None,
         verdicts=tuple(verdicts),
         main=main,
         install=install_command(packages.address, *choice.specs) if choice else None,

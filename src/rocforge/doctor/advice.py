@@ -3,24 +3,29 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from rocforge.catalog.cards import OVERRIDE_VARIABLE, code_for
-from rocforge.catalog.model import Catalog, Release
 from rocforge.catalog.targets import GpuTarget
+from rocforge.catalog.variants import DEFAULT_GLIBC
+from rocforge.doctor.environment import PYTORCH, Environment
 from rocforge.doctor.machine import (
     NumberedGpu,
+    Version,
+    dotted,
     how_to_show_only,
+    numbers_in,
     override_in_force,
     override_setting,
 )
-from rocforge.elf.glibc import dotted, parse_glibc
-from rocforge.output import Finding
-from rocforge.resolve.graph import GlibcFloor
+from rocforge.output import Finding, and_more
 from rocforge.resolve.identity import selector_package
-from rocforge.verify.audit import Audit
 
-PYTORCH = "pytorch-rocm"
+if TYPE_CHECKING:
+    from rocforge.catalog.model import Catalog
+
+RELEASES_FILE = "releases.json"
+"""Where the doctor's package has the `KnownRelease`s, since it cannot read the catalog."""
 _WHY_HIDE = "HIP loads code for every GPU that it sees, so this one can make kernels fail"
 
 
@@ -72,20 +77,51 @@ def install_command(channel: str, *specs: str) -> str:
     return shlex.join(["conda", "install", "-c", channel, "-c", "conda-forge", *specs])
 
 
+class KnownRelease(NamedTuple):
+    name: str
+    targets: Sequence[str]
+    glibc: str
+    """What its own libraries need."""
+
+
+def releases_in(catalog: "Catalog") -> list[KnownRelease]:
+    return [
+        KnownRelease(
+            release.version.release,
+            [str(target) for target in release.targets],
+            release.glibc or catalog.systems[release.os].glibc,
+        )
+        for release in catalog.releases
+    ]
+
+
 @dataclass(frozen=True)
 class KnownReleases:
     """The packages that rocforge can build, whether or not anyone has built them."""
 
-    catalog: Catalog
-    glibc: tuple[int, ...] | None
+    releases: Sequence[KnownRelease]
+    glibc: Version | None
     address: str = "CHANNEL"
+    package: str = PYTORCH
+
+    @classmethod
+    def beside(
+        cls,
+        environment: Environment | None,
+        releases: Sequence[KnownRelease],
+        glibc: Version | None,
+    ) -> Self:
+        """Advise the product that an environment has, from the channel that it came from."""
+        if not environment:
+            return cls(releases, glibc)
+        return cls(releases, glibc, environment.channel or cls.address, environment.product)
 
     def choose(self, gpu: GpuTarget) -> Choice | None:
-        offered = (target for release in self.catalog.releases for target in release.targets)
+        offered = (GpuTarget.parse(name) for release in self.releases for name in release.targets)
         if not (target := code_for(gpu, offered)):
             return None
-        names = dict.fromkeys(release.version.release for release in self._serving(target))
-        return Choice(target, selector_of(gpu), tuple(names))
+        names = dict.fromkeys(release.name for release in self._serving(target))
+        return Choice(target, selector_of(gpu), tuple(names), self.package)
 
     def why_not(self, target: GpuTarget) -> str:
         return (
@@ -97,14 +133,14 @@ class KnownReleases:
         if not set.intersection(*(set(choice.releases) for choice in choices)):
             return None
         # With no selector the widest set wins, once the solver is not told of the largest GPU.
-        return f"CONDA_OVERRIDE_AMDGPU_ARCH= {install_command(self.address, PYTORCH)}"
+        return f"CONDA_OVERRIDE_AMDGPU_ARCH= {install_command(self.address, self.package)}"
 
     def findings(self, choice: Choice | None) -> Iterator[Finding]:
-        usual = parse_glibc(str(GlibcFloor()))
+        usual = numbers_in(DEFAULT_GLIBC)
         if not choice or not self.glibc or self.glibc >= usual:
             return
-        older = [r for r in self._serving(choice.target) if self._glibc_of(r) <= self.glibc]
-        names = ", ".join(dict.fromkeys(release.version.release for release in older))
+        older = [r for r in self._serving(choice.target) if numbers_in(r.glibc) <= self.glibc]
+        names = ", ".join(dict.fromkeys(release.name for release in older))
         yield Finding(
             "glibc",
             "warning" if older else "error",
@@ -114,12 +150,12 @@ class KnownReleases:
             f"system or a container of one{f', or packages of ROCm {names}' if older else ''}.",
         )
 
-    def _serving(self, target: GpuTarget) -> list[Release]:
-        releases = self.catalog.releases
-        return [r for r in releases if any(built.may_run_on(target) for built in r.targets)]
-
-    def _glibc_of(self, release: Release) -> tuple[int, ...]:
-        return parse_glibc(release.glibc or self.catalog.systems[release.os].glibc)
+    def _serving(self, gpu: GpuTarget) -> list[KnownRelease]:
+        return [
+            release
+            for release in self.releases
+            if any(GpuTarget.parse(name).may_run_on(gpu) for name in release.targets)
+        ]
 
 
 @dataclass(frozen=True)
@@ -152,29 +188,33 @@ class Judge:
         self,
         devices: Sequence[NumberedGpu],
         packages: Packages,
-        environment: Mapping[str, str],
-        has_numbered_overrides: bool,
+        variables: Mapping[str, str],
+        environment: Environment | None,
     ) -> None:
         self._devices = devices
         self._packages = packages
+        self._variables = variables
         self._environment = environment
-        self._numbered = has_numbered_overrides
+        self._numbered = environment is None or environment.has_numbered_overrides
         targets = dict.fromkeys(device.target for device in devices)
         self._choices = {target: packages.choose(target) for target in targets}
 
-    def by_packages(self, device: NumberedGpu) -> Assessment:
+    def assess(self, device: NumberedGpu) -> Assessment:
+        if self._environment:
+            return self._by_environment(device, self._environment)
+        return self._by_packages(device)
+
+    def _by_packages(self, device: NumberedGpu) -> Assessment:
         choice = self._choices[device.target]
         if choice is None or choice.target == device.target:
             return Assessment(device, choice)
         return Assessment(device, choice, override=self._setting(device, choice.target))
 
-    def by_audit(self, device: NumberedGpu, result: Audit) -> Assessment:
-        required = [layer for layer in result.layers if layer.required]
-
+    def _by_environment(self, device: NumberedGpu, environment: Environment) -> Assessment:
         def lacking(target: GpuTarget) -> tuple[str, ...]:
             if self._has_xnack_on(device):
                 target = replace(target, xnack=True)
-            return tuple(str(layer.path) for layer in required if not layer.serves(target))
+            return tuple(name for name, serves in environment.layers.items() if not serves(target))
 
         substitute = device.target.substitute
         is_posing = substitute is not None and self._posing_as(device) == substitute
@@ -184,7 +224,7 @@ class Judge:
             override = self._setting(device, device.target)
         elif at_fault and substitute and not lacking(substitute):
             override = self._setting(device, substitute)
-        served = bool(required) and not at_fault
+        served = bool(environment.layers) and not at_fault
         return Assessment(device, self._choices[device.target], served, at_fault, override)
 
     def findings(self, verdicts: Sequence[Assessment], main: Assessment) -> Iterator[Finding]:
@@ -192,7 +232,7 @@ class Judge:
         alike = [v for v in verdicts if v.device.target == main.device.target]
         others = [v for v in verdicts if v not in alike and not v.device.hidden_by]
         kept = [v.device for v in verdicts if (v in alike or v.served) and not v.device.hidden_by]
-        hide = f"{_WHY_HIDE}: {how_to_show_only(kept, self._environment)}."
+        hide = f"{_WHY_HIDE}: {how_to_show_only(kept, self._variables)}."
         if main.served is None:
             yield from self._before_installing(main)
             if not main.choice:
@@ -208,7 +248,7 @@ class Judge:
         for verdict in verdicts:
             if verdict.at_fault and (verdict is main or not verdict.device.hidden_by):
                 remedy = hide + _how_to_use(verdict) if verdict in others else self._remedy(verdict)
-                fact = f"{verdict.device.target} is not served by {', '.join(verdict.at_fault)}."
+                fact = f"{verdict.device.target} is not served by {and_more(verdict.at_fault)}."
                 yield Finding("targets", "error", verdict.device.name, f"{fact} {remedy}")
 
     def _before_installing(self, main: Assessment) -> Iterator[Finding]:
@@ -250,19 +290,23 @@ class Judge:
             return "HSA_XNACK=1 asks for code that was built with xnack+. Try without it."
         if choice is None:
             return self._packages.why_not(device.target)
-        override = self.by_packages(device).override
+        override = self._by_packages(device).override
         also = f", and set {override}" if override and not choice.sets_override else ""
-        return f"Install {choice.selector} in place of any other selector{also}."
+        # conda refuses a selector while one for another GPU is installed.
+        if self._environment and (others := self._environment.selectors):
+            removal = shlex.join(["conda", "remove", "--force", *others])
+            return f"Run `{removal}`, then install {choice.selector}{also}."
+        return f"Install {choice.selector}{also}."
 
     def _setting(self, device: NumberedGpu, target: GpuTarget) -> str:
         return override_setting(device, target, self._devices, self._numbered)
 
     def _posing_as(self, device: NumberedGpu) -> GpuTarget | None:
-        override = override_in_force(device, self._environment, self._numbered)
+        override = override_in_force(device, self._variables, self._numbered)
         return override.target if override else None
 
     def _has_xnack_on(self, device: NumberedGpu) -> bool:
-        return self._environment.get("HSA_XNACK") == "1" and device.target.version[0] == 9
+        return self._variables.get("HSA_XNACK") == "1" and device.target.version[0] == 9
 
 
 def _how_to_use(verdict: Assessment) -> str:

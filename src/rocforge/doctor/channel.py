@@ -11,7 +11,8 @@ from rocforge.catalog.cards import code_for
 from rocforge.catalog.targets import GpuTarget, sorted_targets
 from rocforge.channel.index import Section
 from rocforge.channel.stores import open_store
-from rocforge.doctor.advice import PYTORCH, Choice, install_command, selector_of
+from rocforge.doctor.advice import Choice, install_command, selector_of
+from rocforge.doctor.environment import PYTORCH
 from rocforge.elf.glibc import dotted
 from rocforge.errors import InputError, MachineError
 from rocforge.files import user_path

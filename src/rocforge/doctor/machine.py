@@ -20,15 +20,27 @@ _UNMAPPED_GROUP = 65534
 _CONTAINER_MARKS = (".dockerenv", "run/.containerenv")
 
 
-def _host_glibc() -> tuple[int, ...] | None:
+Version = tuple[int, ...]
+
+
+def numbers_in(text: str) -> Version:
+    """The major and minor of the first version in a text."""
+    return tuple(map(int, re.findall(r"[0-9]{1,9}", text)[:2]))
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def _host_glibc() -> Version | None:
     name, version = platform.libc_ver()
-    return tuple(map(int, version.split(".")[:2])) if name == "glibc" else None
+    return numbers_in(version) if name == "glibc" else None
 
 
 @dataclass(frozen=True)
 class Machine:
     sysfs: Path = Path("/sys")
-    glibc: tuple[int, ...] | None = field(default_factory=_host_glibc)
+    glibc: Version | None = field(default_factory=_host_glibc)
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
 
     @property

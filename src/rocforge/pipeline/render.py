@@ -16,6 +16,7 @@ from rocforge.products import product_of
 from rocforge.progress import Progress
 from rocforge.recipe.base_packages import compat_recipe, mutex_recipes
 from rocforge.recipe.context import RecipeContext, repackaged
+from rocforge.recipe.doctor import doctor_recipe
 from rocforge.recipe.recipe import CONFIG, Recipe, quote, render_template
 from rocforge.recipe.tool import TOOL_REQUIREMENTS, tool_files, tool_recipe
 from rocforge.resolve.graph import DEFAULT_TARGET, Graph, Node
@@ -29,7 +30,7 @@ def render(graph: Graph, context: RecipeContext) -> list[Recipe]:
     own = [recipe for node in graph for recipe in recipes_of(node, context)]
     uses_compat = any(node.info.uses_glibc_compat for node in graph)
     compat = [compat_recipe(is_standalone=not context.builder)] if uses_compat else []
-    return [*mutex_recipes(graph.stack), *compat, *own]
+    return [*mutex_recipes(graph.stack), *compat, doctor_recipe(), *own]
 
 
 def render_standalone(graph: Graph) -> list[Recipe]:

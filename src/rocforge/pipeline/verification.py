@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,22 +37,25 @@ from rocforge.channel.records import (
 from rocforge.channel.series import needed_names
 from rocforge.channel.solver import Solver
 from rocforge.errors import CheckFailedError, InputError, MachineError
-from rocforge.files import scratch_folder
+from rocforge.files import scratch_folder, sha256_of
 from rocforge.products import SITE, Product, product_named
 from rocforge.products.site import PROVENANCE_KEY
 from rocforge.progress import Progress
+from rocforge.recipe.doctor import PROGRAM, doctor_recipe
 from rocforge.recipe.provenance import FORMAT
 from rocforge.recipe.recipe import Recipe
-from rocforge.resolve.graph import Graph, Node
+from rocforge.resolve.graph import DEFAULT_TARGET, Graph, Node
 from rocforge.resolve.identity import (
     GPU_MUTEX,
     RELEASE_MUTEX,
     is_borrowed,
     is_for_a_release,
     product_package,
+    selector_package,
     set_label,
 )
 from rocforge.settings import Settings
+from rocforge.system.archives import unpack
 from rocforge.system.cache import in_use, remove_tree, workspace
 from rocforge.system.host import host_system
 from rocforge.verify.report import Outcome, Report, read_report, report_path, write_report
@@ -169,6 +174,8 @@ def verify_build(
     smoke-tested again. Any failure raises CheckFailedError, so all of the reports are passing ones.
     """
     stack, reports = graph.stack, dict(verified)
+    if (doctor := doctor_recipe()) in recipes and doctor.file_name not in reports:
+        reports[doctor.file_name] = _verify_doctor(channel / SUBDIR / doctor.file_name, folder)
     tested_with = [spec for node in graph if node.product for spec in node.product.tested_with]
     for targets in stack.target_sets:
         for python in graph.root.pythons or [None]:
@@ -178,6 +185,7 @@ def verify_build(
                 if recipe.targets in (None, targets)
                 and recipe.python in (None, python)
                 and not _is_only_solved(recipe)
+                and recipe != doctor
             ]
             new = [
                 recipe
@@ -216,6 +224,22 @@ def verify_build(
                     reports.setdefault(recipe.file_name, report)
                 remove_tree(folder)
     return verify_choices(recipes, reports, channel, settings) | reports
+
+
+def _verify_doctor(package: Path, folder: Path) -> Report:
+    """Any Python will do, so it runs on ours, which spares MAGMA's tests installing one."""
+    unpack(package, folder, faithfully=True)
+    (folder / "bin/python").symlink_to(sys.executable)
+    command = [str(folder / PROGRAM), "--arch", str(DEFAULT_TARGET)]
+    variables = {"PATH": os.defpath, "TMPDIR": str(folder)}
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    remove_tree(folder)
+    if result.returncode or selector_package(DEFAULT_TARGET.processor) not in result.stdout:
+        raise CheckFailedError(
+            f"{package.name} does not work:\n{result.stdout}{result.stderr}", _NOTHING_ADDED
+        )
+    outcome = Outcome("doctor", "passed", f"it says what to install for {DEFAULT_TARGET}")
+    return Report(package.name, sha256_of(package), None, Profile.RELEASE, (), (), (outcome,))
 
 
 def _is_a_tool(node: Node | None) -> bool:

@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import rocforge
@@ -37,16 +37,22 @@ def tool_recipe() -> Recipe:
 @functools.cache
 def tool_files() -> Mapping[str, bytes]:
     """The files of the installed tool, by their paths below its prefix."""
-    paths = {*_modules(), *_TOP.glob("rocforge/*/*.toml")}
     return {
         LAUNCHER: (DATA / "recipes/repack" / Path(LAUNCHER).name).read_bytes(),
         f"share/licenses/{TOOL_PACKAGE}/LICENSE": (DATA / "LICENSE").read_bytes(),
-        **{f"share/{TOOL_PACKAGE}/{p.relative_to(_TOP)}": p.read_bytes() for p in sorted(paths)},
+        **{f"share/{TOOL_PACKAGE}/{path}": code for path, code in code_of(*_ENTRIES).items()},
     }
 
 
-def _modules() -> Iterator[Path]:
-    seen, waiting = set(), list(_ENTRIES)
+def code_of(*modules: str) -> dict[str, bytes]:
+    """These modules of rocforge's, all that they import, and the tables beside those, by path."""
+    paths = set(_with_imports(modules))
+    paths |= {table for path in paths for table in path.parent.glob("*.toml")}
+    return {str(path.relative_to(_TOP)): path.read_bytes() for path in sorted(paths)}
+
+
+def _with_imports(modules: Iterable[str]) -> Iterator[Path]:
+    seen, waiting = set(), list(modules)
     while waiting:
         module = waiting.pop()
         stem = _TOP / module.replace(".", "/")
@@ -56,6 +62,11 @@ def _modules() -> Iterator[Path]:
         seen.add(path)
         yield path
         waiting.append(module.rpartition(".")[0] or module)
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        statements = filter(_is_run, ast.parse(path.read_bytes()).body)
+        for node in (node for statement in statements for node in ast.walk(statement)):
             if isinstance(node, ast.ImportFrom) and node.module:
                 waiting += [node.module, *(f"{node.module}.{name.name}" for name in node.names)]
+
+
+def _is_run(statement: ast.stmt) -> bool:
+    return not (isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING")

@@ -22,14 +22,13 @@ from rocforge.catalog.model import (
 )
 from rocforge.catalog.options import Options
 from rocforge.catalog.targets import GpuTarget
+from rocforge.catalog.variants import DEFAULT_GLIBC
 from rocforge.catalog.version import RocmVersion
 from rocforge.resolve import identity
 
 TargetSet = tuple[GpuTarget, ...]
 
 DEFAULT_TARGET = GpuTarget("gfx90a")
-DEFAULT_GLIBC = "2.28"
-"""The default floor, which is also the oldest glibc that the compatibility library runs on."""
 
 
 @dataclass(frozen=True)

@@ -196,3 +196,10 @@ def test_somebody_elses_page_is_kept(folder, package, cli):
     code, _, err = cli("publish", package("a"), "--to", folder)
     assert (code, page_of(folder).texts("h1")) == (0, ["Our lab"])
     assert "index.html is not ours" in err
+
+
+def test_researchers_are_sent_to_the_doctor_once_the_channel_has_it(folder, stack, package, ok):
+    ok("publish", *stack("5.7").values(), "--to", folder)
+    assert "doctor" not in page_of(folder).texts("body")[0]
+    ok("publish", package("rocforge-doctor", rocm=None), "--to", folder)
+    assert "rocforge-doctor" in [words[-1] for words in page_of(folder).install_lines]

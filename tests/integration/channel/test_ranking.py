@@ -50,6 +50,14 @@ def test_only_one_days_nightlies_may_tie(folder, build, ok, cli, refused):
     assert "would not outrank" in refused("publish", build("c", 0, version=day), *nightly)
 
 
+def test_a_changed_doctor_is_taken_with_no_number_raised(folder, package, ok):
+    doctors = [package("rocforge-doctor", build=f"h{digit * 8}_0", rocm=None) for digit in "ab"]
+    for doctor in doctors:
+        ok("publish", doctor, "--to", folder)
+    assert folder.names() == {doctor.name for doctor in doctors}
+    ok("verify", folder)
+
+
 def test_a_release_build_always_outranks_a_quick_one(folder, build, ok, refused):
     to = ("--to", folder, "--allow-quick")
     ok("publish", build("a", 1, "gfx90a_quick"), *to)

@@ -28,7 +28,7 @@ def torch(tmp_path, monkeypatch):
     (package / "lib/libtorch_hip.so").symlink_to(write(tmp_path / "lib/libtorch_hip.so"))
     monkeypatch.setattr(os, "environ", {})
 
-    def imported(*gpus, adding="served_gpus"):
+    def imported(*gpus, adding="served_gpus", start=lambda: None):
         devices = [SimpleNamespace(name="A card", gcnArchName=gpu) for gpu in gpus]
         cuda = SimpleNamespace(
             _get_device_properties=devices.__getitem__,
@@ -39,7 +39,7 @@ def torch(tmp_path, monkeypatch):
         )
         module = SimpleNamespace(
             __file__=str(package / "__init__.py"),
-            _C=SimpleNamespace(_cuda_init=lambda: None, _cuda_getDeviceCount=devices.__len__),
+            _C=SimpleNamespace(_cuda_init=start, _cuda_getDeviceCount=devices.__len__),
             cuda=cuda,
         )
         monkeypatch.setitem(sys.modules, "torch", module)
@@ -73,6 +73,15 @@ def test_an_integrated_gpu_is_an_error_only_where_it_would_be_the_default(torch)
         torch("gfx1036", "gfx1100")._C._cuda_init()
     with pytest.warns(UserWarning, match="none for GPU 1.*set HIP_VISIBLE_DEVICES=0"):
         torch("gfx1100", "gfx1036")._C._cuda_init()
+
+
+def test_a_gpu_that_does_not_start_leads_to_the_doctor(torch, tmp_path):
+    def start():
+        raise RuntimeError("No HIP GPUs are available")
+
+    doctor = write(tmp_path / "bin/rocforge-doctor")
+    with pytest.raises(RuntimeError, match=f"are available\nTo find the cause, run {doctor}"):
+        torch(start=start)._C._cuda_init()
 
 
 def test_an_override_that_was_left_in_the_shell_is_named(torch):

@@ -8,7 +8,8 @@ import pytest
 from rocforge.catalog.cards import CARDS
 from rocforge.catalog.loading import builtin_catalog
 from rocforge.doctor import diagnose
-from rocforge.doctor.advice import KnownReleases
+from rocforge.doctor.advice import KnownReleases, releases_in
+from rocforge.doctor.audited import audited_environment
 from rocforge.doctor.machine import Machine
 from support.elf import make_library
 from support.stacks import install, make_tensile, summary, write
@@ -25,8 +26,8 @@ def doctor(tmp_path):
             make_sysfs(sysfs, *versions, compute_units=compute_units)
         return diagnose(
             Machine(sysfs, glibc, environment),
-            KnownReleases(builtin_catalog(), glibc, "ours"),
-            prefix,
+            KnownReleases(releases_in(builtin_catalog()), glibc, "ours"),
+            prefix and audited_environment(prefix),
         )
 
     return run

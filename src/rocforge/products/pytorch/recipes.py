@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
+from packaging.version import Version
 
 from rocforge.catalog.model import CxxAbi, Profile
 from rocforge.catalog.optional import optional_library
@@ -29,9 +30,10 @@ from rocforge.recipe.context import (
     mutexes_of,
     our_requirements,
 )
+from rocforge.recipe.doctor import OLDEST_PYTHON
 from rocforge.recipe.recipe import Recipe
 from rocforge.resolve.graph import Node, TargetSet
-from rocforge.resolve.identity import any_build_spec, any_set_spec
+from rocforge.resolve.identity import DOCTOR_PACKAGE, any_build_spec, any_set_spec
 from rocforge.settings import DATA, Settings
 from rocforge.suppliers.base import RocmInstall
 from rocforge.suppliers.measure import repack_spec_for
@@ -180,10 +182,12 @@ def _libtorch(node: Node, torch: TorchOptions, targets: TargetSet) -> PackageSpe
 
 def _pytorch(node: Node, torch: TorchOptions, python: str, below: list[str]) -> PackageSpec:
     spec = _part(node, torch, None, python)
+    # A compute node may have no network to install it from when it is needed.
+    doctor = [DOCTOR_PACKAGE] if Version(python) >= Version(OLDEST_PYTHON) else []
     return replace(
         spec,
         environment={**spec.environment, "OWN_TESTS": ",".join(checks.SHIPPED)},
-        run=[*node.info.requirements, *torch.run(python), *below],
+        run=[*node.info.requirements, *torch.run(python), *below, *doctor],
         tests=[_IMPORTS],
     )
 
