@@ -120,7 +120,7 @@ class KnownReleases:
         offered = (GpuTarget.parse(name) for release in self.releases for name in release.targets)
         if not (target := code_for(gpu, offered)):
             return None
-        names = dict.fromkeys(release.name for release in self._serving(target))
+        names = dict.fromkeys(release.name for release in self._serving(gpu))
         return Choice(target, selector_of(gpu), tuple(names), self.package)
 
     def why_not(self, target: GpuTarget) -> str:
@@ -151,11 +151,8 @@ class KnownReleases:
         )
 
     def _serving(self, gpu: GpuTarget) -> list[KnownRelease]:
-        return [
-            release
-            for release in self.releases
-            if any(GpuTarget.parse(name).may_run_on(gpu) for name in release.targets)
-        ]
+        """With its own code or its substitute's, as `plan` decides it."""
+        return [each for each in self.releases if code_for(gpu, map(GpuTarget.parse, each.targets))]
 
 
 @dataclass(frozen=True)

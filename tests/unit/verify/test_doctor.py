@@ -11,7 +11,10 @@ from rocforge.doctor import diagnose
 from rocforge.doctor.advice import KnownReleases, releases_in
 from rocforge.doctor.audited import audited_environment
 from rocforge.doctor.machine import Machine
+from rocforge.errors import InputError
+from rocforge.recipe.base_packages import mutex_recipes
 from support.elf import make_library
+from support.graphs import graph_of
 from support.stacks import install, make_tensile, summary, write
 from support.sysfs import NODES, add_card, make_sysfs, withhold
 
@@ -317,6 +320,18 @@ def test_a_card_can_be_named_on_a_machine_that_has_none(tmp_path, cli):
     code, out, _ = cli("doctor", "--sysfs", tmp_path, "--arch", "rx 6700 xt")
     assert (code, "pytorch-rocm rocm-gfx1031\n" in out, "OVERRIDE" in out) == (0, True, False)
     assert cli("doctor", "--sysfs", tmp_path, "--arch", "MI100, MI210")[0] == 2
+
+
+@pytest.mark.parametrize("rocm", ["5.5", "7.2"])
+def test_plan_and_the_doctor_agree_on_every_card(rocm):
+    known = KnownReleases(releases_in(builtin_catalog()), None)
+    for gpu in {card.target for card in CARDS}:
+        try:
+            built = {r.name for r in mutex_recipes(graph_of(rocm, arch=str(gpu)).stack)}
+        except InputError:
+            built = set()
+        choice = known.choose(gpu)
+        assert (rocm in choice.releases, choice.selector in built) == (bool(built),) * 2, gpu
 
 
 def test_wsl_is_told_from_a_machine_with_no_gpu(tmp_path, cli):
