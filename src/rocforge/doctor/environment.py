@@ -175,7 +175,7 @@ def _sample(record: Record) -> list[Record]:
 
 def _differs(prefix: Path, entry: Record) -> bool:
     try:
-        size = (prefix / entry["_path"]).lstat().st_size
+        size = (prefix / entry["_path"]).stat().st_size
     except OSError:
         return True
     # Installing writes the prefix into some text files, which changes their size.
@@ -200,7 +200,7 @@ def _python_findings(environment: Environment, variables: Mapping[str, str]) -> 
         yield Finding("python", "error", python, f"It does not start. {remedy}")
         return
     for name, origin in sorted(origins.items()):
-        if name in ours and not (origin and environment.holds(origin)):
+        if name in ours and not (origin and environment.holds(Path(origin).parent)):
             if message := _why_not_ours(environment, python, origin, variables):
                 yield Finding("python", "error", name, message)
         elif name not in ours and "torch" in ours and origin and _is_for_cuda(Path(origin)):
