@@ -21,6 +21,11 @@ struct dim3 {
 /* How many launches HIP has accepted. A program may look this up with dlsym. */
 unsigned long rocforge_launches;
 
+/* What a library reads back from the dry-run GPU is arbitrary, and so is a grid that it computes
+ * from that, as rocPRIM's segmented sort does. While a program has the first of these set, a copy
+ * to the host sets the second. Until the program clears that, a grid's size is no fault. */
+int rocforge_watches_read_backs, rocforge_has_read_back;
+
 static int note_if_hip(struct dl_phdr_info *library, size_t size, void *hip) {
     if (!strstr(library->dlpi_name, "/libamdhip64")) return 0;
     *(const char **)hip = library->dlpi_name;
@@ -66,25 +71,29 @@ static int overflows(const char *function, struct dim3 grid, struct dim3 block) 
             (unsigned long)grid.z * block.z) > UINT_MAX;
 }
 
+static int is_empty(struct dim3 grid) { return !(grid.x && grid.y && grid.z); }
+
 /* ROCm 5's rocBLAS cuts a matrix into whole blocks and a rest, and launches for each part even if
  * it is empty. Nothing is lost when HIP refuses that. Anyone else's empty grid counts as a fault. */
 static int is_empty_part_in_rocblas(const void *stub, struct dim3 grid) {
     Dl_info found;
-    return !(grid.x && grid.y && grid.z) && dladdr(stub, &found) &&
-           strstr(found.dli_fname, "/librocblas");
+    return is_empty(grid) && dladdr(stub, &found) && strstr(found.dli_fname, "/librocblas");
 }
 
 /* Defines `function`, whose parameters include kernel and shared. */
-#define WATCH(function, parameters, arguments, name_of, grid, block)   \
-    int function parameters {                                          \
-        static int(*launch) parameters;                                \
-        if (!launch) launch = in_hip(#function);                       \
-        int status = launch arguments;                                 \
-        if (is_empty_part_in_rocblas(kernel, grid)) return status;     \
-        if (status || overflows(#function, grid, block))               \
-            log_refusal(status, name_of(kernel), grid, block, shared); \
-        else __sync_fetch_and_add(&rocforge_launches, 1);              \
-        return status;                                                 \
+#define WATCH(function, parameters, arguments, name_of, grid, block)    \
+    int function parameters {                                           \
+        static int(*launch) parameters;                                 \
+        if (!launch) launch = in_hip(#function);                        \
+        int status = launch arguments;                                  \
+        if (is_empty_part_in_rocblas(kernel, grid)) return status;      \
+        int is_too_large = overflows(#function, grid, block);           \
+        if (rocforge_has_read_back && (is_too_large || is_empty(grid))) \
+            return status;                                              \
+        if (status || is_too_large)                                     \
+            log_refusal(status, name_of(kernel), grid, block, shared);  \
+        else __sync_fetch_and_add(&rocforge_launches, 1);               \
+        return status;                                                  \
     }
 
 #define BY_STUB const void *kernel, struct dim3 grid, struct dim3 block, void **values
@@ -124,3 +133,17 @@ WATCH_BY_HANDLE(hipModuleLaunchCooperativeKernel,
 WATCH_WITH_EVENTS(hipExtModuleLaunchKernel)
 WATCH_WITH_EVENTS(
     _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j)
+
+#define DEVICE_TO_HOST 2
+#define WATCH_COPY(function, parameters, arguments)                                            \
+    int function parameters {                                                                  \
+        static int(*copy) parameters;                                                          \
+        if (!copy) copy = in_hip(#function);                                                   \
+        if (rocforge_watches_read_backs && kind == DEVICE_TO_HOST) rocforge_has_read_back = 1; \
+        return copy arguments;                                                                 \
+    }
+
+#define OF_BYTES void *to, const void *from, size_t size, int kind
+WATCH_COPY(hipMemcpy, (OF_BYTES), (to, from, size, kind))
+WATCH_COPY(hipMemcpyAsync, (OF_BYTES, void *stream), (to, from, size, kind, stream))
+WATCH_COPY(hipMemcpyWithStream, (OF_BYTES, void *stream), (to, from, size, kind, stream))

@@ -7,6 +7,7 @@ carry on after a crash. This runs in the Python under test, which may be 3.7.
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import json
 import math
@@ -17,6 +18,7 @@ import types
 import unittest
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +40,7 @@ from torch.testing._internal.common_methods_invocations import (  # noqa: E402
     op_db,
 )
 
-# What every build runs, in float32. None of these asks the GPU for a number or compiles a kernel.
+# What every build runs, in float32. None of these compiles a kernel.
 SHARE = (
     *("add", "cat", "eye", "fill", "index_select", "mm", "tril", "where"),
     *("argmax", "cumsum", "log_softmax", "softmax", "sort", "sum", "topk", "var"),
@@ -58,6 +60,7 @@ FROM_ROCM = re.compile(r"HIP error|_STATUS_|miopenStatus|HIPFFT_|hiprtc|error: "
 NOT_IN_UPSTREAM = re.compile(
     r"not implemented for|not enabled for build|not (yet )?supported|only support|cuSOLVER"
 )
+BAD_GRID = "invalid configuration"
 WAITS_FOR_THE_GPU = "called a synchronizing"
 
 # A case gets the first of these that one of its samples has.
@@ -253,16 +256,38 @@ def is_sparse(tensor: torch.Tensor) -> bool:
     return bool(tensor.layout != torch.strided)
 
 
+@contextmanager
+def stopping_at_read_backs() -> Iterator[None]:
+    """Whatever is read back from the dry-run GPU is arbitrary, and so is all that follows from it.
+
+    PyTorch raises at its own first attempt. Those of rocPRIM, Thrust and MAGMA show only in the
+    preloaded recipes/gpu-checks/launches.c, and afterwards only ROCm's errors still count.
+    """
+    watches, has_read = (
+        ctypes.c_int.in_dll(ctypes.CDLL(None), f"rocforge_{name}")
+        for name in ("watches_read_backs", "has_read_back")
+    )
+    watches.value = True
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    except Exception as error:
+        is_rocms = FROM_ROCM.search(str(error)) and BAD_GRID not in str(error)
+        if is_rocms or not has_read.value:
+            raise
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+        branches, watches.value, has_read.value = has_read.value, False, False
+    if branches:
+        raise RuntimeError(WAITS_FOR_THE_GPU)
+
+
 def on_device(case: Case, sample: SampleInput, device: str, executes: bool) -> list[torch.Tensor]:
     args, options = copied(case, sample, device, case.dtype)
     if executes or device != "cuda":
         return evaluate(case, sample, args, options)
-    # Whatever is read back from the dry-run GPU is arbitrary, so the first attempt to must raise.
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with stopping_at_read_backs():
         return evaluate(case, sample, args, options)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 def on_cpu(case: Case, sample: SampleInput, dtype: torch.dtype) -> list[torch.Tensor] | None:

@@ -28,14 +28,19 @@ pytestmark = pytest.mark.real
 HIP = Path("/usr/lib/x86_64-linux-gnu/libamdhip64.so.5")
 GFX1030, GFX90A = GpuTarget("gfx1030"), GpuTarget("gfx90a")
 PROGRAM = """
+#include <dlfcn.h>
 #include "matrices.h"
 int scale(double *values);
 void launch_carelessly(int blocks, int threads, int shared);
 int main(int argc, char **argv) {
-    if (argc > 1) launch_carelessly(atoi(argv[1]), atoi(argv[2]), atoi(argv[3]));
     double cpu[64], gpu[64];
     fill(cpu, 64);
     double *values = to_gpu(cpu, sizeof cpu);
+    if (argc > 4) {
+        *(int *)dlsym(dlopen(NULL, RTLD_LAZY), "rocforge_watches_read_backs") = atoi(argv[4]);
+        from_gpu(gpu, values, sizeof gpu);
+    }
+    if (argc > 1) launch_carelessly(atoi(argv[1]), atoi(argv[2]), atoi(argv[3]));
     REQUIRE(scale(values));
     from_gpu(gpu, values, sizeof gpu);
     for (int i = 0; i < 64; i++) cpu[i] *= 2;
@@ -112,6 +117,22 @@ def test_a_refused_launch_fails_though_the_program_succeeds(environment, blocks,
         f"HIP refused to launch _Z11double_eachPd with grid {blocks}x1x1, block {threads}x1x1 "
         f"and {shared} shared bytes: "
     )
+
+
+@pytest.mark.parametrize(
+    ("blocks", "threads", "watches", "status"),
+    [
+        (0, 64, 1, "passed"),
+        (2**26 + 1, 64, 1, "passed"),
+        (1, 512, 1, "failed"),
+        (0, 64, 0, "failed"),
+    ],
+)
+def test_only_a_grid_s_size_is_excused_after_a_read_back_that_the_program_watches_for(
+    environment, blocks, threads, watches, status
+):
+    checks = scaling(careless=(blocks, threads, 0, watches))
+    assert first_outcome(environment, GFX1030, checks).status == status
 
 
 def test_code_for_another_gpu_is_caught(environment):
