@@ -21,11 +21,12 @@ if (($("$CXX" -dumpversion | cut -d. -f1) >= 18)); then
   CXXFLAGS+=" -fclang-abi-compat=17"
 fi
 export LDFLAGS="-fuse-ld=lld -L$PREFIX/lib -Wl,-rpath-link,$PREFIX/lib,-z,noexecstack,--strip-all"
+# The room that a library keeps for its run path must not depend on where it was built. So tune.cmake
+# has CMake give none, and setup.py does not link with Python's own command.
+export LDFLAGS+=" $ROOM_FOR_RUN_PATH" LDSHARED="$CC -shared"
 
 export CMAKE_GENERATOR=Ninja
 export CMAKE_PREFIX_PATH=$PREFIX
-# The room that a library keeps for its run path must not depend on where it was built.
-export CMAKE_BUILD_RPATH_USE_ORIGIN=ON
 export CMAKE_PROJECT_Torch_INCLUDE_BEFORE=$RECIPE_DIR/options.cmake
 export CMAKE_PROJECT_Torch_INCLUDE=$RECIPE_DIR/tune.cmake
 export CMAKE_C_COMPILER_LAUNCHER="$BASH;$RECIPE_DIR/launcher.sh"

@@ -64,6 +64,10 @@ def package_host(build: Build) -> None:
 
     for folder in (*HEADERS, *CMAKE_FILES):
         shutil.copytree(build.source / "torch" / folder, build.prefix / folder)
+    # It names the folder in which PyTorch was built.
+    aten = build.prefix / "share/cmake/ATen/ATenConfig.cmake"
+    top = "${CMAKE_CURRENT_LIST_DIR}/../../.."
+    aten.write_text(aten.read_text().replace(f"{build.source}/torch", top))
     abi = os.environ.get("_GLIBCXX_USE_CXX11_ABI", "1")
     config = (RECIPE / "TorchConfig.cmake").read_text().replace("@CXX11_ABI@", abi)
     (build.prefix / "share/cmake/Torch/TorchConfig.cmake").write_text(config)

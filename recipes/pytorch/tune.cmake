@@ -92,6 +92,8 @@ function(torch_compile_kernels_directly)
   target_link_options(torch_hip PRIVATE $ENV{GPU_CODE_LAST})
 endfunction()
 
+# package.py sets the run paths. Until the end, CMake's trial programs need theirs.
+cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL set CMAKE_SKIP_RPATH ON CACHE BOOL "" FORCE)
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL torch_include_cpu_kernels_relatively)
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL torch_drop_gpu_list_from_bindings)
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL torch_compile_kernels_directly)

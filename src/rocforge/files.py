@@ -4,6 +4,7 @@ A draft's name says which process writes it, so the next command that writes int
 can tell an abandoned draft from one that is still growing.
 """
 
+import base64
 import errno
 import functools
 import hashlib
@@ -125,6 +126,12 @@ def read_json(path: Path) -> dict[str, Any]:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def record_hash(path: Path) -> str:
+    """A file's hash as the RECORD of a Python package gives it."""
+    digest = base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path)))
+    return f"sha256={digest.decode().rstrip('=')}"
 
 
 @contextmanager

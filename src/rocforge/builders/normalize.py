@@ -10,12 +10,13 @@ from typing import IO, Any
 
 import zstandard
 
+from rocforge.builders.traces import listed_files, measure, remove_traces
 from rocforge.elf.glibc import minimum_versions, with_minimum_versions
 from rocforge.elf.kernel_data import copy_kernel_data
 from rocforge.elf.linkage import read_elf
 from rocforge.elf.prune import Prune
 from rocforge.elf.rewrite import rewrite
-from rocforge.files import replacing, sha256_of
+from rocforge.files import replacing
 from rocforge.ownership import MANIFEST
 from rocforge.recipe.recipe import INPUTS_KEY, Recipe, write_recipes
 from rocforge.repack.assemble import host_binaries
@@ -96,17 +97,14 @@ def _prune(tree: Path, recipe: Recipe) -> None:
     for binary in host_binaries(_payload(tree)):
         rewrite(binary, [Prune(gpus)])
 
-    paths = json.loads((tree / "info/paths.json").read_bytes())
-    paths["paths"] = [entry for entry in paths["paths"] if os.path.lexists(tree / entry["_path"])]
-    for entry in paths["paths"]:
-        # A link's entry describes the file that it leads to, which may be another package's.
-        if (file := tree / entry["_path"]).is_file():
-            entry |= {"sha256": sha256_of(file), "size_in_bytes": file.stat().st_size}
-    _write_json(tree / "info/paths.json", paths)
-    (tree / "info/files").write_text("".join(f"{entry['_path']}\n" for entry in paths["paths"]))
+    with listed_files(tree) as entries:
+        entries[:] = [entry for entry in entries if os.path.lexists(tree / entry["_path"])]
+        for entry in entries:
+            measure(tree, entry)
 
 
 def _write_archive(tree: Path, recipe: Recipe, destination: Path, threads: int) -> None:
+    remove_traces(tree)
     info, payload = tree / "info", _payload(tree)
     _rewrite_info(info, recipe, minimum_versions(map(read_elf, host_binaries(payload))))
 

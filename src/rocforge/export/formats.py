@@ -1,6 +1,5 @@
 """The two kinds of export: the torch wheel and the libtorch archive."""
 
-import base64
 import csv
 import email
 import os
@@ -31,7 +30,7 @@ from rocforge.export.bundle import (
     platform_tag,
     system_needs,
 )
-from rocforge.files import sha256_of
+from rocforge.files import record_hash
 from rocforge.pipeline.verification import PackageInfo
 from rocforge.progress import Progress
 from rocforge.repack import bom
@@ -294,6 +293,5 @@ def _write_record(files: Sequence[Path], folder: Path, record: Path) -> None:
     with record.open("w", newline="", encoding="utf-8") as stream:
         rows = csv.writer(stream, lineterminator="\n")
         for path in files:
-            digest = base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
-            rows.writerow([path.relative_to(folder), f"sha256={digest}", path.stat().st_size])
+            rows.writerow([path.relative_to(folder), record_hash(path), path.stat().st_size])
         rows.writerow([record.relative_to(folder), "", ""])

@@ -39,6 +39,9 @@ def prefix(settings, tmp_path_factory):
         (torch / "include" / name / "a.h").write_text(name)
     for name in ("ATen", "Caffe2", "Torch"):
         (torch / "share/cmake" / name).mkdir(parents=True)
+    (torch / "share/cmake/ATen/ATenConfig.cmake").write_text(
+        f'set(ATEN_INCLUDE_DIR "{torch}/include")'
+    )
 
     (torch / "cuda").mkdir()
     (torch / "cuda/__init__.py").write_text("")
@@ -101,6 +104,8 @@ def test_cmake_is_told_the_abi_and_nothing_of_the_build_machine(prefix):
     config = (prefix / "share/cmake/Torch/TorchConfig.cmake").read_text()
     assert "-D_GLIBCXX_USE_CXX11_ABI=1" in config
     assert "find_package(Caffe2" not in config
+    aten = (prefix / "share/cmake/ATen/ATenConfig.cmake").read_text()
+    assert aten == 'set(ATEN_INCLUDE_DIR "${CMAKE_CURRENT_LIST_DIR}/../../../include")'
 
 
 def test_a_submodule_s_headers_stay_out_of_the_prefix(prefix):

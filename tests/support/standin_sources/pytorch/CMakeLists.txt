@@ -26,6 +26,7 @@ target_compile_options(torch_hip PRIVATE -cuid=kernels ${gpus})
 target_link_options(torch_hip PRIVATE $ENV{GPU_CODE_LAST})
 
 foreach(folder include/ATen include/c10 include/caffe2 include/torch include/pybind11
-    share/cmake/ATen share/cmake/Caffe2 share/cmake/Torch)
+    share/cmake/Caffe2 share/cmake/Torch)
   install(FILES empty.cpp DESTINATION ${folder} RENAME empty.h)
 endforeach()
+install(FILES empty.cpp DESTINATION share/cmake/ATen RENAME ATenConfig.cmake)
