@@ -43,7 +43,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     entries = NINJA_LOG.findall(arguments.log.read_text(errors="replace"))
-    seconds = {path: (int(end) - int(start)) / 1000 for start, end, path in entries}
+    # The joined objects are there too, each with the time of the one command that made them all.
+    seconds = {
+        path: (int(end) - int(start)) / 1000 for start, end, path in entries if OBJECT.search(path)
+    }
     if arguments.table:
         print_table(f"{arguments.product}.{arguments.profile}.objects", seconds)
         return
