@@ -56,9 +56,7 @@ if command -v rocforge-python >/dev/null; then repack require "${ROCM_VERSION%.*
 
 HIPCC=$ROCM_PATH/bin/hipcc
 
-# The linker's flag that keeps room for a library's run path. patchelf would append a longer one.
-ROOM_FOR_RUN_PATH=-Wl,-rpath,/room-for-the-run-path$(printf -- '-%.0s' {1..80})
-# Its flag for a library with GPU code, so that no byte of one GPU's cut depends on the other GPUs.
-# A build ID would, and so would the place of whatever is appended.
+# The linker's flag for a library with GPU code, so that no byte of one GPU's cut depends on the
+# other GPUs. A build ID would. So would the place of a longer run path, which patchelf would append.
 export GPU_CODE_LAST=-Wl,-T,$RECIPE_DIR/gpu_code_last.ld,--build-id=none,-z,max-page-size=4096
-GPU_CODE_LAST+=${ROOM_FOR_RUN_PATH#-Wl}
+GPU_CODE_LAST+=,-rpath,/room-for-the-run-path$(printf -- '-%.0s' {1..80})

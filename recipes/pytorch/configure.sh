@@ -21,9 +21,10 @@ if (($("$CXX" -dumpversion | cut -d. -f1) >= 18)); then
   CXXFLAGS+=" -fclang-abi-compat=17"
 fi
 export LDFLAGS="-fuse-ld=lld -L$PREFIX/lib -Wl,-rpath-link,$PREFIX/lib,-z,noexecstack,--strip-all"
-# The room that a library keeps for its run path must not depend on where it was built. So tune.cmake
-# has CMake give none, and setup.py does not link with Python's own command.
-export LDFLAGS+=" $ROOM_FOR_RUN_PATH" LDSHARED="$CC -shared"
+# The room that a library keeps for its run path must not depend on where it was built. So this is
+# the only one: tune.cmake has CMake give none, and setup.py does not link as Python was linked.
+LDFLAGS+=,-rpath,$(printf '/room%.0s' {1..20})
+export LDSHARED="$CC -shared"
 
 export CMAKE_GENERATOR=Ninja
 export CMAKE_PREFIX_PATH=$PREFIX
