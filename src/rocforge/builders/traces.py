@@ -15,6 +15,7 @@ from rocforge.files import record_hash, sha256_of
 
 PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
 """conda's own name for a prefix that is not known yet."""
+_RECORD = ".dist-info/RECORD"
 
 PathEntry = dict[str, Any]
 
@@ -36,8 +37,12 @@ def measure(tree: Path, entry: PathEntry) -> None:
 
 
 def remove_traces(tree: Path) -> None:
-    # This repeats paths.json, for conda before 4.3.
-    (tree / "info/has_prefix").unlink(missing_ok=True)
+    """A package that has none keeps its bytes, as one that is published under a fixed name must."""
+    # This repeats the placeholders of paths.json, for conda before 4.3.
+    placeholders = tree / "info/has_prefix"
+    if not (placeholders.exists() or _RECORD in (tree / "info/files").read_text()):
+        return
+    placeholders.unlink(missing_ok=True)
     with listed_files(tree) as entries:
         for entry in entries:
             # In a binary file the placeholder must keep its length.
@@ -47,7 +52,7 @@ def remove_traces(tree: Path) -> None:
                 entry["prefix_placeholder"] = PLACEHOLDER
                 measure(tree, entry)
         for entry in entries:
-            if entry["_path"].endswith(".dist-info/RECORD"):
+            if entry["_path"].endswith(_RECORD):
                 _drop_outdated_hashes(tree / entry["_path"])
                 measure(tree, entry)
 

@@ -51,3 +51,11 @@ def test_pip_keeps_every_name_and_the_hashes_that_hold(files):
     script, module, record = files[RECORD].splitlines()
     assert (script, record) == ("../../../bin/a,,", "a-1.dist-info/RECORD,,")
     assert module == '"a, b.py",sha256=47DEQpj8HBSa-_TImW-5JCeuQeRkm5NMpJWZG3hSuFU,0'
+
+
+def test_a_package_without_traces_keeps_its_bytes(tmp_path):
+    (info := tmp_path / "info").mkdir()
+    (info / "files").write_text("")
+    (info / "paths.json").write_text('{"paths":[]}')
+    remove_traces(tmp_path)
+    assert (info / "paths.json").read_text() == '{"paths":[]}'
