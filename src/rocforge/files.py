@@ -14,7 +14,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -121,6 +121,11 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError("it is not a JSON object")
     return record
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    """The same document always gives the same bytes."""
+    path.write_text(json.dumps(document, indent=2, sort_keys=True) + "\n")
 
 
 def sha256_of(path: Path) -> str:

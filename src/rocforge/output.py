@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 _MOST_NAMED = 3
@@ -21,6 +22,10 @@ class Finding:
         """Describe it, as a finding about all of `files` if they are given."""
         heading = f"{self.severity} [{self.check}] {and_more(files or [self.file], most=1)}"
         return ["", heading, f"  {self.message}"]
+
+
+def utc_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def print_json(document: object) -> None:

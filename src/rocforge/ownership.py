@@ -25,11 +25,22 @@ _FORMAT = 1
 
 def require_folder(path: Path, next_step: str = "Choose another --output.") -> None:
     """Refuse a path that is not a folder and cannot be made one."""
-    nearest = next(part for part in (path, *path.absolute().parents) if os.path.lexists(part))
+    nearest = _nearest_existing(path)
     if nearest.is_symlink() and not nearest.exists():
         raise InputError(f"{nearest} is a link that leads nowhere.", next_step)
     if not nearest.is_dir():
         raise InputError(f"{nearest} is not a folder.", next_step)
+
+
+def require_writable_folder(path: Path) -> None:
+    """For a job that is long at work before it writes its first file."""
+    require_folder(path)
+    if not os.access(nearest := _nearest_existing(path), os.W_OK):
+        raise InputError(f"Cannot write packages into {nearest}.", "Choose another --output.")
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(part for part in (path, *path.absolute().parents) if os.path.lexists(part))
 
 
 def require_apart(output: Path, *inputs: Path) -> None:

@@ -4,9 +4,9 @@ import json
 import os
 import tarfile
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import zstandard
 
@@ -16,7 +16,7 @@ from rocforge.elf.kernel_data import copy_kernel_data
 from rocforge.elf.linkage import read_elf
 from rocforge.elf.prune import Prune
 from rocforge.elf.rewrite import rewrite
-from rocforge.files import replacing
+from rocforge.files import replacing, write_json
 from rocforge.ownership import MANIFEST
 from rocforge.recipe.recipe import INPUTS_KEY, Recipe, write_recipes
 from rocforge.repack.assemble import host_binaries
@@ -74,7 +74,7 @@ def cut_archive(
     assert build, recipe.build
     index["depends"] = [*others, gpu_mutex_spec(recipe.targets or ())]
     index |= {"build": recipe.build, "build_number": build.number}
-    _write_json(tree / "info/index.json", index)
+    write_json(tree / "info/index.json", index)
     _write_archive(tree, recipe, destination, threads)
 
 
@@ -128,11 +128,11 @@ def _rewrite_info(info: Path, recipe: Recipe, measured: dict[str, str]) -> None:
     index |= licence
     if recipe.node and recipe.node.inputs:
         index[INPUTS_KEY] = recipe.node.inputs
-    _write_json(info / "index.json", index)
+    write_json(info / "index.json", index)
 
     about = json.loads((info / "about.json").read_bytes())
     about = {key: about[key] for key in _ABOUT if key in about} | licence
-    _write_json(info / "about.json", about | {"extra": {"rocforge": recipe.provenance}})
+    write_json(info / "about.json", about | {"extra": {"rocforge": recipe.provenance}})
 
     for name in ("git", "hash_input.json"):
         (info / name).unlink(missing_ok=True)
@@ -149,10 +149,6 @@ def _files(folder: Path) -> list[Path]:
 
 def _payload(tree: Path) -> list[Path]:
     return [path for path in _files(tree) if not path.is_relative_to(tree / "info")]
-
-
-def _write_json(path: Path, document: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(document, indent=2, sort_keys=True) + "\n")
 
 
 def _member(name: str) -> zipfile.ZipInfo:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rocforge.files import record_hash, sha256_of
+from rocforge.files import record_hash, sha256_of, write_json
 
 PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
 """conda's own name for a prefix that is not known yet."""
@@ -26,7 +26,7 @@ def listed_files(tree: Path) -> Iterator[list[PathEntry]]:
     listing = tree / "info/paths.json"
     document = json.loads(listing.read_bytes())
     yield document["paths"]
-    listing.write_text(json.dumps(document, indent=2, sort_keys=True) + "\n")
+    write_json(listing, document)
     (tree / "info/files").write_text("".join(f"{entry['_path']}\n" for entry in document["paths"]))
 
 

@@ -27,7 +27,7 @@ def doctor_command(
     json: JsonFlag = False,
 ) -> None:
     """List this machine's GPUs, say what to install for them, and find why it fails."""
-    from rocforge.doctor import diagnose, named_gpu, require_folder
+    from rocforge.doctor import diagnose, existing_folder, named_gpu
     from rocforge.doctor.advice import KnownReleases, Packages, releases_in
     from rocforge.doctor.audited import audited_environment
     from rocforge.doctor.channel import Channel
@@ -35,11 +35,11 @@ def doctor_command(
     from rocforge.doctor.machine import Machine
     from rocforge.doctor.printing import print_diagnosis
 
-    machine, catalog = Machine(require_folder(sysfs)), load_catalog()
+    machine, catalog = Machine(existing_folder(sysfs)), load_catalog()
     gpu = None if arch is None else named_gpu(arch, catalog.cards)
     environment = None
     if prefix:
-        environment = audited_environment(require_folder(prefix))
+        environment = audited_environment(existing_folder(prefix))
     elif channel is None and arch is None:  # Those two ask what to install.
         environment = Environment.in_use(machine.environment)
     packages: Packages = KnownReleases.beside(environment, releases_in(catalog), machine.glibc)

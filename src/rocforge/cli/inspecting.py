@@ -11,10 +11,16 @@ import typer
 
 from rocforge.cli.output import Commands, JsonFlag
 from rocforge.errors import CheckFailedError, InputError
-from rocforge.output import print_findings, print_json, print_table, print_verdict, printable
+from rocforge.output import (
+    print_findings,
+    print_json,
+    print_table,
+    print_verdict,
+    printable,
+    utc_time,
+)
 from rocforge.progress import Progress
 from rocforge.settings import Settings
-from rocforge.verify.report import UTC_TIME
 
 if TYPE_CHECKING:
     from rocforge.channel.index import Index
@@ -194,7 +200,7 @@ def log_command(channel: Channel, as_json: JsonFlag = False) -> None:
 def _utc(seconds: int | None) -> str | None:
     if seconds is None:
         return None
-    return datetime.fromtimestamp(seconds, UTC).strftime(UTC_TIME)
+    return utc_time(datetime.fromtimestamp(seconds, UTC))
 
 
 def verify_command(

@@ -15,7 +15,13 @@ from rocforge.cli.output import Commands, JsonFlag
 from rocforge.errors import BuildError, InputError
 from rocforge.files import draft_in, user_path
 from rocforge.output import print_json, print_table
-from rocforge.ownership import is_within, note_of_move, put_in_place, require_folder
+from rocforge.ownership import (
+    is_within,
+    note_of_move,
+    put_in_place,
+    require_folder,
+    require_writable_folder,
+)
 from rocforge.progress import Progress
 from rocforge.settings import Settings
 
@@ -52,7 +58,6 @@ def export_command(
     from rocforge.cli import request
     from rocforge.export.formats import Libtorch, Wheel
     from rocforge.export.pipeline import PackageFilter, choose, export
-    from rocforge.pipeline.run import require_folder
 
     is_wheel = choose_name(what, ["wheel", "libtorch"], "form") == "wheel"
     if is_wheel and without_deps:
@@ -64,7 +69,7 @@ def export_command(
         targets=request.requested_targets(arch),
     )
     output = output.resolve()
-    require_folder(output)
+    require_writable_folder(output)
     form = Wheel if is_wheel else partial(Libtorch, with_dependencies=not without_deps)
     settings, progress = Settings.from_environment(), Progress()
     files = [

@@ -11,7 +11,7 @@ from pathlib import Path
 from rocforge.catalog.cards import Card, parse_arch
 from rocforge.catalog.targets import GpuTarget
 from rocforge.doctor.advice import Assessment, Judge, Packages, install_command, main_verdict
-from rocforge.doctor.environment import Environment
+from rocforge.doctor.environment import Environment, reads_numbered_overrides
 from rocforge.doctor.machine import (
     Machine,
     NumberedGpu,
@@ -48,7 +48,7 @@ class Diagnosis:
         return all(finding.severity != "error" for finding in self.findings)
 
 
-def require_folder(path: Path) -> Path:
+def existing_folder(path: Path) -> Path:
     if not path.is_dir():
         raise InputError(f"{path} is not a folder.", "Check the path.")
     return path
@@ -68,13 +68,12 @@ def diagnose(
     gpu: GpuTarget | None = None,
 ) -> Diagnosis:
     """Examine the machine's GPUs, or else `gpu`, and the environment if there is one."""
-    numbered = environment is None or environment.has_numbered_overrides
     if gpu:
         devices = [named_device(gpu)]
         findings = [wsl_finding(machine, is_gpu_named=True)] if machine.is_wsl else []
     else:
         devices = find_devices(machine, machine_gpus(machine.sysfs))
-        findings = list(_machine_findings(machine, devices, numbered))
+        findings = list(_machine_findings(machine, devices, environment))
     if machine.glibc is None:
         message = "This system has no glibc, so no ROCm binary loads. Use a container that has."
         findings.append(Finding("glibc", "error", "libc.so.6", message))
@@ -103,13 +102,14 @@ def diagnose(
 
 
 def _machine_findings(
-    machine: Machine, devices: Sequence[NumberedGpu], has_numbered_overrides: bool
+    machine: Machine, devices: Sequence[NumberedGpu], environment: Environment | None
 ) -> Iterator[Finding]:
     gpus = [device.gpu for device in devices]
     yield from driver_findings(machine, gpus)
     yield from permission_findings(machine, gpus)
     yield from visibility_findings(devices, machine.environment)
-    yield from override_findings(devices, machine.environment, has_numbered_overrides)
+    numbered = reads_numbered_overrides(environment)
+    yield from override_findings(devices, machine.environment, numbered)
 
 
 def _command_for_all(

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from rocforge.catalog.cards import CARDS
-from rocforge.doctor import diagnose, named_gpu, require_folder
+from rocforge.doctor import diagnose, existing_folder, named_gpu
 from rocforge.doctor.advice import RELEASES_FILE, KnownRelease, KnownReleases
 from rocforge.doctor.environment import Environment
 from rocforge.doctor.machine import Machine
@@ -25,10 +25,10 @@ def main() -> int:
     parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
     options = parser.parse_args()
 
-    machine = Machine(require_folder(options.sysfs))
+    machine = Machine(existing_folder(options.sysfs))
     gpu = None if options.arch is None else named_gpu(options.arch, CARDS)
     if options.prefix:
-        environment: Environment | None = Environment.read(require_folder(options.prefix))
+        environment: Environment | None = Environment.read(existing_folder(options.prefix))
     else:
         environment = Environment.in_use(machine.environment)
     rows = json.loads(Path(__file__).with_name(RELEASES_FILE).read_bytes())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 from rocforge.catalog.cards import OVERRIDE_VARIABLE, code_for
 from rocforge.catalog.targets import GpuTarget
 from rocforge.catalog.variants import DEFAULT_GLIBC
-from rocforge.doctor.environment import PYTORCH, Environment
+from rocforge.doctor.environment import PYTORCH, Environment, reads_numbered_overrides
 from rocforge.doctor.machine import (
     NumberedGpu,
     Version,
@@ -192,7 +192,7 @@ class Judge:
         self._packages = packages
         self._variables = variables
         self._environment = environment
-        self._numbered = environment is None or environment.has_numbered_overrides
+        self._numbered = reads_numbered_overrides(environment)
         targets = dict.fromkeys(device.target for device in devices)
         self._choices = {target: packages.choose(target) for target in targets}
 

@@ -115,6 +115,11 @@ class Environment:
         yield from _python_findings(self, machine.environment)
 
 
+def reads_numbered_overrides(environment: Environment | None) -> bool:
+    """A runtime that is not installed yet is taken for a recent one."""
+    return environment is None or environment.has_numbered_overrides
+
+
 def _our_records(prefix: Path) -> tuple[dict[str, Record], list[Finding]]:
     records, unreadable = {}, []
     for path in sorted(prefix.glob("conda-meta/*-*-*.json")):

@@ -14,6 +14,7 @@ from rocforge.channel.folder import add_to_folder, require_working_folder
 from rocforge.channel.records import SUBDIR
 from rocforge.channel.series import require_outranking
 from rocforge.errors import CheckFailedError, InputError, MachineError, OutOfTimeError
+from rocforge.ownership import require_writable_folder
 from rocforge.pipeline import packaging
 from rocforge.pipeline.cost import announce
 from rocforge.pipeline.packaging import Published, build_packages
@@ -54,7 +55,7 @@ class Job:
 def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
     """Return the packages, which are in `job.output`. Whatever is already done is not redone."""
     require_usable_folders(settings)
-    require_folder(job.output)
+    require_writable_folder(job.output)
     require_working_folder(job.output)
     with cache.in_use(settings):
         rocm, graph, recipes = _prepare(job, settings, progress)
@@ -164,12 +165,6 @@ def _in_host_of(recipe: Recipe, recipes: Sequence[Recipe], graph: Graph) -> list
         if each.targets in (None, graph.stack.targets)
         and (not each.node or each.node.name in needed)
     ]
-
-
-def require_folder(output: Path) -> None:
-    nearest = next(folder for folder in (output, *output.parents) if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write packages into {nearest}.", "Choose another --output.")
 
 
 def _provide(job: Job, settings: Settings, progress: Progress) -> RocmInstall:

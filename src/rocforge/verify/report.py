@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,12 +11,11 @@ import msgspec
 from rocforge.catalog.model import Profile
 from rocforge.errors import InputError
 from rocforge.files import write_atomically
-from rocforge.output import Finding
+from rocforge.output import Finding, utc_time
 
 FORMAT = 2
 """Format 1 had no `ran_on`, no `target` and no status "not run"."""
 SUFFIX = ".report.json"
-UTC_TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 RanOn = Literal["dry-run", "emulator", "gpu"]
 """The dry-run GPU launches kernels without executing them. The other two compute numbers."""
@@ -123,7 +122,7 @@ class Report:
 
     def with_verdicts(self, outcomes: Sequence[Outcome], now: datetime) -> Self:
         """Put the outcomes on real GPUs in the place of the earlier ones on the same processors."""
-        time = now.astimezone(UTC).strftime(UTC_TIME)
+        time = utc_time(now)
         return self._replacing(outcomes, {o.real_gpu: time for o in outcomes if o.real_gpu})
 
     def merged_with(self, other: "Report") -> Self:
