@@ -1,11 +1,13 @@
 """What long work shows while it runs. It goes to stderr; stdout is for results."""
 
+import io
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import TextIO, TypeVar
 
 _SECONDS_BETWEEN_LOG_LINES = 30.0
@@ -87,6 +89,31 @@ class Progress:
             pool.shutdown(cancel_futures=True)
         return results
 
+    def steps_at_once(
+        self,
+        steps: Mapping[str, Callable[["Progress"], _Result]],
+        at_once: int,
+        called_off: threading.Event,
+    ) -> list[_Result]:
+        """Do the steps side by side, and show each under its title as if they took turns.
+
+        A failure or an interruption sets `called_off`, and waits for the running steps to heed it.
+        """
+        pool, started, results = ThreadPoolExecutor(at_once), {}, []
+        try:
+            for title, work in steps.items():
+                held = _HeldBack()
+                started[title] = held, pool.submit(held.watch, work)
+            for title, (held, future) in started.items():
+                with self.step(title):
+                    for line in iter(held.lines.get, None):
+                        self.note(line)
+                    results.append(future.result())
+        finally:
+            called_off.set()
+            pool.shutdown(cancel_futures=True)
+        return results
+
     def note(self, text: str) -> None:
         self._write(text, end="\n")
 
@@ -112,3 +139,20 @@ class Progress:
         self._shown = self._clock()
         erase = "\x1b[2K" if self._redraw else ""
         print(f"{erase}{text}", end=end, file=self._stream, flush=True)
+
+
+class _HeldBack(Progress):
+    """Keeps its lines for the thread that shows them. None marks their end."""
+
+    def __init__(self) -> None:
+        super().__init__(io.StringIO())
+        self.lines: SimpleQueue[str | None] = SimpleQueue()
+
+    def watch(self, work: Callable[[Progress], _Result]) -> _Result:
+        try:
+            return work(self)
+        finally:
+            self.lines.put(None)
+
+    def note(self, text: str) -> None:
+        self.lines.put(text)

@@ -199,7 +199,9 @@ def build_command(
     ] = "conda-build",
     jobs: Annotated[
         int | None,
-        typer.Option("-j", "--jobs", metavar="N", envvar="MAX_JOBS", help="Compilers at once."),
+        typer.Option(
+            "-j", "--jobs", metavar="N", envvar="MAX_JOBS", help="Compilers or tests at once."
+        ),
     ] = None,
     channel: Channel = None,
     label: Label = None,

@@ -219,23 +219,13 @@ def _build_and_verify(
     verified: Mapping[str, Report],
     site: BuildSite,
 ) -> None:
-    folder, progress = site.workspace.folder, site.progress
     build_packages(recipes, job.builder, site, job.published)
     staged = [site.channel / SUBDIR / recipe.file_name for recipe in recipes]
     # A report counts only for the very bytes that were staged, which the cache may have made anew.
     records = add_to_folder(site.channel, [])
     same = {name: each for name, each in verified.items() if each.sha256 == records[name]["sha256"]}
     kept = {} if job.full_sweep else same
-    reports = verify_build(
-        graph,
-        recipes,
-        kept,
-        site.channel,
-        folder / "test",
-        site.settings,
-        progress,
-        full_sweep=job.full_sweep,
-    )
+    reports = verify_build(graph, recipes, kept, site, full_sweep=job.full_sweep)
     targets = tuple(map(str, graph.stack.targets))
     head = last_commit(DATA)
     made_by = MadeBy(__version__, head[0] if head else None, job.builder.name, targets)

@@ -6,13 +6,16 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from threading import Event
 from typing import Self
 
+from rocforge.builders.conda_build import BuildSite
 from rocforge.catalog.loading import load_catalog
 from rocforge.catalog.model import (
     Catalog,
@@ -73,6 +76,7 @@ from rocforge.verify.smoke.environment import (
     ProgramFailedError,
     SmokeOptions,
     TestEnvironment,
+    clean_system,
     create_test_environment,
     open_environment,
 )
@@ -155,75 +159,103 @@ def channel_of(package: Path, spare: Path) -> Path:
 
 
 _NOTHING_ADDED = "Nothing was added to the channel."
+# A trial uses one core. More would only wait for the set that has every GPU, and tests each.
+_MOST_AT_ONCE = 3
+_DISK_FOR_A_TRIAL = 4 * 10**9
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The packages for one set of GPUs and one Python, which are installed and tested together."""
+
+    targets: tuple[GpuTarget, ...]
+    python: str | None
+    members: Sequence[Recipe]
+    new: Sequence[Recipe]
+    """The other members are audited with these, but are not smoke-tested again."""
+
+    @property
+    def title(self) -> str:
+        python = f", Python {self.python}" if self.python else ""
+        return f"Testing the packages for {set_label(self.targets)}{python}"
 
 
 def verify_build(
     graph: Graph,
     recipes: Sequence[Recipe],
     verified: Mapping[str, Report],
-    channel: Path,
-    folder: Path,
-    settings: Settings,
-    progress: Progress,
+    site: BuildSite,
     *,
     full_sweep: bool = False,
 ) -> dict[str, Report]:
-    """Install and verify each set of packages, and return their reports by file name.
+    """Install and verify what is not among `verified`, and return all reports by file name.
 
-    A product whose packages are all among `verified` is audited with the rest, but is not
-    smoke-tested again. Any failure raises CheckFailedError, so all of the reports are passing ones.
+    Any failure raises CheckFailedError, so all of the reports are passing ones.
     """
-    stack, reports = graph.stack, dict(verified)
+    reports, folder, called_off = dict(verified), site.workspace.folder, Event()
     if (doctor := doctor_recipe()) in recipes and doctor.file_name not in reports:
-        reports[doctor.file_name] = _verify_doctor(channel / SUBDIR / doctor.file_name, folder)
-    tested_with = [spec for node in graph if node.product for spec in node.product.tested_with]
-    for targets in stack.target_sets:
+        package = site.channel / SUBDIR / doctor.file_name
+        reports[doctor.file_name] = _verify_doctor(package, folder / "doctor")
+
+    tested = [recipe for recipe in recipes if recipe != doctor and not _is_only_solved(recipe)]
+    steps = {
+        trial.title: partial(
+            _run_trial, trial, graph, site, folder / f"test-{number}", full_sweep, called_off
+        )
+        for number, trial in enumerate(_trials(graph, tested, verified))
+    }
+    if steps:  # They share this root, and would wait for each other to make it.
+        clean_system(graph.stack.supplier, graph.stack.system, site.settings, site.progress)
+    fitting = max(shutil.disk_usage(folder).free // _DISK_FOR_A_TRIAL, 1)
+    results = site.progress.steps_at_once(steps, min(site.jobs, fitting, _MOST_AT_ONCE), called_off)
+    for report in chain.from_iterable(results):
+        reports.setdefault(report.file, report)
+    return verify_choices(recipes, reports, site.channel, site.settings) | reports
+
+
+def _trials(graph: Graph, recipes: Sequence[Recipe], verified: Iterable[str]) -> Iterator[_Trial]:
+    done = set(verified)
+    for targets in graph.stack.target_sets:
         for python in graph.root.pythons or [None]:
             members = [
                 recipe
                 for recipe in recipes
-                if recipe.targets in (None, targets)
-                and recipe.python in (None, python)
-                and not _is_only_solved(recipe)
-                and recipe != doctor
+                if recipe.targets in (None, targets) and recipe.python in (None, python)
             ]
-            new = [
-                recipe
-                for recipe in members
-                if recipe.file_name not in (reports if _is_a_tool(recipe.node) else verified)
-            ]
-            if not new:
-                continue
-            nodes = {
-                recipe.node: channel / SUBDIR / recipe.file_name for recipe in new if recipe.node
-            }
-            title = ", ".join(filter(None, [set_label(targets), python and f"Python {python}"]))
-            with progress.step(f"Testing the packages for {title}"):
-                environment = create_test_environment(
-                    [*(recipe.spec for recipe in members), *tested_with],
-                    channel,
-                    stack.supplier,
-                    stack.system,
-                    folder,
-                    settings,
-                    progress,
-                )
-                result = _verify_installed(
-                    replace(environment, full_sweep=full_sweep),
-                    targets,
-                    [_tested(node, package) for node, package in nodes.items() if node.product],
-                    {recipe.name: recipe.tests for recipe in new if recipe.tests},
-                    settings,
-                    progress,
-                    with_libraries=any(node.component.libraries or node.recipe for node in nodes),
-                    expects_gpu_code=any(n.info.gpu_code and not n.recipe for n in graph),
-                )
-                result.require_passed("The packages", _NOTHING_ADDED)
-                for recipe in new:
-                    report = _report(recipe, stack.rocm, environment.packages[recipe.name], result)
-                    reports.setdefault(recipe.file_name, report)
-                remove_tree(folder)
-    return verify_choices(recipes, reports, channel, settings) | reports
+            if new := [recipe for recipe in members if recipe.file_name not in done]:
+                yield _Trial(targets, python, members, new)
+                done.update(recipe.file_name for recipe in new if _is_a_tool(recipe.node))
+
+
+def _run_trial(
+    trial: _Trial,
+    graph: Graph,
+    site: BuildSite,
+    folder: Path,
+    full_sweep: bool,
+    called_off: Event,
+    progress: Progress,
+) -> list[Report]:
+    stack, new = graph.stack, trial.new
+    tested_with = [spec for node in graph if node.product for spec in node.product.tested_with]
+    specs = [*(recipe.spec for recipe in trial.members), *tested_with]
+    environment = create_test_environment(
+        specs, site.channel, stack.supplier, stack.system, folder, site.settings, progress
+    )
+    nodes = {recipe.node: site.channel / SUBDIR / recipe.file_name for recipe in new if recipe.node}
+    result = _verify_installed(
+        replace(environment, full_sweep=full_sweep, called_off=called_off),
+        trial.targets,
+        [_tested(node, package) for node, package in nodes.items() if node.product],
+        {recipe.name: recipe.tests for recipe in new if recipe.tests},
+        site.settings,
+        progress,
+        with_libraries=any(node.component.libraries or node.recipe for node in nodes),
+        expects_gpu_code=any(node.info.gpu_code and not node.recipe for node in graph),
+    )
+    result.require_passed("The packages", _NOTHING_ADDED)
+    remove_tree(folder)
+    return [_report(each, stack.rocm, environment.packages[each.name], result) for each in new]
 
 
 def _verify_doctor(package: Path, folder: Path) -> Report:

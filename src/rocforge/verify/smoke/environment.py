@@ -3,10 +3,14 @@
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
+from threading import Event
 from typing import Self
 
 from rattler import PrefixRecord
@@ -28,6 +32,7 @@ ROOT_PACKAGES = ["g++", "libc6-dev"]
 
 _GPU_SETTINGS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION")
 _SECONDS_ALLOWED = 1800
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 @dataclass(frozen=True)
@@ -146,6 +151,8 @@ class TestEnvironment:
     """Whether to run the long tests that a product brings, which take far longer than the rest."""
     full_sweep: bool = False
     """Whether a product's sweep tries all of its cases, or only the share that fits a minute."""
+    called_off: Event = field(default_factory=Event)
+    """Another thread sets this to end the running program, and the whole test with it."""
     _compiled: dict[Path, tuple[object, ...]] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -187,22 +194,33 @@ class TestEnvironment:
         )
         name = Path(argv[0]).name
         try:
-            result = subprocess.run(
-                [*(self.launcher if launched else ()), *command],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=seconds,
-                check=False,
-            )
+            result = self._wait_for([*(self.launcher if launched else ()), *command], seconds)
         except FileNotFoundError as error:
             raise InputError(f"{error.filename} is not a program.", "Check --launcher.") from error
-        except subprocess.TimeoutExpired as error:
+        except TimeoutError as error:
             raise ProgramFailedError(f"{name} hung: it was stopped after {seconds} s") from error
         if result.returncode:
             raise ProgramFailedError(f"{name} failed: {_reason(result)}")
         return result.stdout
+
+    def _wait_for(self, command: Sequence[str], seconds: float) -> subprocess.CompletedProcess[str]:
+        deadline = time.monotonic() + seconds
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            try:
+                while not self.called_off.is_set() and time.monotonic() < deadline:
+                    with suppress(subprocess.TimeoutExpired):
+                        output = process.communicate(timeout=_SECONDS_BETWEEN_LOOKS)
+                        return subprocess.CompletedProcess(command, process.returncode, *output)
+                raise CancelledError if self.called_off.is_set() else TimeoutError
+            finally:
+                process.kill()
 
     def compile(
         self,

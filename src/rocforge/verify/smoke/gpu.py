@@ -8,10 +8,11 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from threading import Lock
 
 from rocforge.catalog.targets import GpuTarget
 from rocforge.errors import InputError
@@ -30,6 +31,8 @@ PROGRAMS = DATA / "recipes/gpu-checks"
 _SECONDS_TO_START = 120
 _SECONDS_ALLOWED: Mapping[RanOn, int] = {"dry-run": 1200, "gpu": 1200, "emulator": 3600}
 _NAME_SHOWN = 48
+# Several sets of packages are tested at once, and one check can need most of a GPU's memory.
+_REAL_GPU = Lock()
 
 
 @dataclass(frozen=True)
@@ -104,13 +107,14 @@ class Device:
         log.write_text("")
         logs = {"ROCFORGE_LAUNCH_LOG": str(log), "ROCFORGE_DRY_RUN_LOG": str(log)}
         try:
-            output = self.environment.run(
-                *argv,
-                env={**self.variables, **logs, **(env or {})},
-                launched=self.executes,
-                own_gpus=self.kind == "gpu",
-                seconds=seconds or _SECONDS_ALLOWED[self.kind],
-            )
+            with _REAL_GPU if self.kind == "gpu" else nullcontext():
+                output = self.environment.run(
+                    *argv,
+                    env={**self.variables, **logs, **(env or {})},
+                    launched=self.executes,
+                    own_gpus=self.kind == "gpu",
+                    seconds=seconds or _SECONDS_ALLOWED[self.kind],
+                )
         except ProgramFailedError as error:
             return Trace("", error.cause, _read_cases(log))
         return Trace(output, None, _read_cases(log))
