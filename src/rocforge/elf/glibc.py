@@ -27,7 +27,8 @@ _NAMED_VERSIONS = {
 }
 _SONAME = re.compile(
     r"ld(?:-linux[\w-]*|64)?\.so\.\d|libnsl\.so\.1|libnss_(?:compat|dns|files)\.so\.2|"
-    r"lib(?:c|m|mvec|dl|rt|pthread|util|resolv|anl|thread_db|BrokenLocale|c_malloc_debug)\.so\.\d"
+    r"lib(?:c|m)\.so\.6|lib(?:dl|resolv)\.so\.2|lib(?:pthread|c_malloc_debug)\.so\.0|"
+    r"lib(?:mvec|rt|util|anl|thread_db|BrokenLocale)\.so\.1"
 )
 # Before 2.34 glibc's files carry its version, and at any time it may load a name service's.
 _OTHER_FILES = re.compile(r"(ld|lib\w+)-2\.\d+\.so|libnss_\w+\.so\.2")

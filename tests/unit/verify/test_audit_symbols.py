@@ -133,8 +133,11 @@ def damaged(data, parts, chance):
     return data[:place] + patch + data[place + len(patch) :]
 
 
-@pytest.mark.parametrize("trials", [150, pytest.param(3000, marks=pytest.mark.slow)])
-def test_whatever_damage_the_loader_refuses_the_audit_refuses(lib, opener, trials):
+# The last two give a segment of 700 GB, and a libc.so.4.
+@pytest.mark.parametrize(
+    "seeds", [[*range(150), 1638, 2277], pytest.param(range(3000), marks=pytest.mark.slow)]
+)
+def test_whatever_damage_the_loader_refuses_the_audit_refuses(lib, opener, seeds):
     source = 'int puts(const char *); int count; int %s(void) { return puts("") + count + %s; }'
     bottom = make_library(
         lib / "libbottom.so", source=source % ("f", 0), version_script="BOTTOM_1 { f; count; };"
@@ -150,7 +153,7 @@ def test_whatever_damage_the_loader_refuses_the_audit_refuses(lib, opener, trial
     assert (load(opener, top), summary(run_audit(prefix))) == (0, [])
     victims = [(path, path.read_bytes(), tables_of(path)) for path in (top, bottom)]
     refused, missed = 0, []
-    for seed in range(trials):
+    for seed in seeds:
         chance = random.Random(seed)
         path, original, parts = chance.choice(victims)
         path.write_bytes(damaged(original, parts, chance))
@@ -159,4 +162,4 @@ def test_whatever_damage_the_loader_refuses_the_audit_refuses(lib, opener, trial
         refused += is_refused
         missed += [seed] if is_refused and result.passed else []
         path.write_bytes(original)
-    assert (missed, refused > trials // 10) == ([], True)
+    assert (missed, refused > len(seeds) // 10) == ([], True)

@@ -84,8 +84,8 @@ _MOST_SHOWN = 3
 _SYSTEM_V, _GNU = 0, 3
 _DT_INIT, _DT_FINI, _DT_FLAGS_1, _DF_1_PIE = 12, 13, 0x6FFFFFFB, 0x08000000
 _PT_GNU_RELRO = 0x6474E552
-_ADDRESS_SPACE = 1 << 40
-"""More than any real binary maps."""
+_MOST_MEMORY = 16 * 2**30
+"""More than any real library maps. Linux refuses to map more than the machine has."""
 
 
 def check_soundness(evidence: Evidence) -> Iterator[Fault]:
@@ -136,7 +136,7 @@ def _header_refusals(image: Image, binary: Binary) -> Iterator[str]:
 
 def _layout_refusals(image: Image) -> Iterator[str]:
     end = max((load.address + load.memory_size for load in image.loads), default=0)
-    if image.header.type == h.ET_DYN and end > _ADDRESS_SPACE:
+    if image.header.type == h.ET_DYN and end > _MOST_MEMORY:
         yield "its segments do not fit in memory"
     if any(not load.flags & (h.PF_R | h.PF_X) for load in image.loads):
         yield "one of its segments cannot be read"
