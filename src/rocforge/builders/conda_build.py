@@ -44,6 +44,7 @@ _LEAN_START = (
 # and so are ccache's keys. The whole must stay within 255, or Python cannot be installed there.
 # A short prefix costs nothing, since no binary of ours has it rewritten.
 _PREFIX_NAME_LENGTH = 26
+_CGROUPS = Path("/sys/fs/cgroup")  # Build scripts read the job's memory limit there.
 _NINJA_STATUS = re.compile(r"\[(?P<done>\d+)/(?P<total>\d+)\] ")
 
 
@@ -213,7 +214,11 @@ class Builder:
             env=environment,
             cwd=work,
             writable=[site.workspace.folder, site.workspace.downloads, ccache],
-            readable=[tools, *own, *recipe.reads, *([mirror] if mirror.is_absolute() else [])],
+            readable=[
+                *(tools, *own, *recipe.reads),
+                *([mirror] if mirror.is_absolute() else []),
+                *([_CGROUPS] if _CGROUPS.exists() else []),
+            ],
             patience=PATIENCE,
         )
 

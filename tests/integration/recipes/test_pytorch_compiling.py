@@ -1,6 +1,7 @@
 """The scripts between PyTorch's build system and the compiler, which here is a stand-in."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -124,6 +125,46 @@ def test_jobs_fit_into_memory(megabytes, jobs):
     command = ["bash", "-euc", 'source "$0"; echo $MAX_JOBS', RECIPE / "jobs.sh"]
     variables = {"PATH": os.environ["PATH"], "CPU_COUNT": "7", "JOB_MEGABYTES": str(megabytes)}
     assert subprocess.check_output(command, env=variables, text=True).strip() == jobs
+
+
+SLURM_JOB = "system.slice/slurmstepd.scope/job_7"
+NO_LIMIT_IN_V1 = 9223372036854771712
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits", "jobs"),
+    [
+        ("0::/", {}, 16),
+        ("0::/", {"memory.max": "max"}, 16),
+        ("0::/", {"memory.max": 8 << 30}, 2),
+        (
+            f"0::/{SLURM_JOB}/step_batch/user/task_0",
+            {f"{SLURM_JOB}/memory.max": 32 << 30, f"{SLURM_JOB}/step_batch/memory.max": "max"},
+            8,
+        ),
+        (
+            "5:cpu,cpuacct:/other\n4:memory:/slurm/uid_0/job_7/step_batch\n0::/",
+            {
+                "memory/memory.limit_in_bytes": NO_LIMIT_IN_V1,
+                "memory/slurm/uid_0/job_7/memory.limit_in_bytes": 12 << 30,
+                "memory/other/memory.limit_in_bytes": 1 << 30,
+            },
+            3,
+        ),
+        ("4:memory:/docker/0123abcd", {"memory/memory.limit_in_bytes": 16 << 30}, 4),
+    ],
+    ids=["no cgroups", "no limit", "container", "Slurm", "Slurm, v1", "container, v1"],
+)
+def test_jobs_fit_into_the_limit_of_their_cgroup(tmp_path, membership, limits, jobs):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in limits.items()}
+    files |= {"proc/self/cgroup": membership, "proc/meminfo": f"MemAvailable: {256 << 20} kB"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    relative = re.sub(r"/(proc|sys)/", r"\1/", (RECIPE / "jobs.sh").read_text())
+    command = ["bash", "-euo", "pipefail", "-c", f"{relative}echo $MAX_JOBS"]
+    variables = {"PATH": os.environ["PATH"], "CPU_COUNT": "16", "JOB_MEGABYTES": "4000"}
+    assert int(subprocess.check_output(command, cwd=tmp_path, env=variables)) == jobs
 
 
 RULES = """
