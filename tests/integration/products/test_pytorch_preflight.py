@@ -5,7 +5,7 @@ from pathlib import PurePath
 import pytest
 
 from rocforge.address import Address
-from rocforge.catalog.model import Supplier
+from rocforge.catalog.model import Profile, Supplier
 from rocforge.channel.folder import add_to_folder
 from rocforge.errors import MachineError
 from rocforge.products.pytorch import recipes as pytorch_preflight
@@ -20,7 +20,7 @@ from support.packages import make_package
 def preflight(tmp_path, monkeypatch):
     """Returns the complaint, given what ROCm and conda-forge lack and the gigabytes free."""
 
-    def run(headers=(), packages=(), free=100):
+    def run(headers=(), packages=(), free=100, **choices):
         for name in {"rocprim", "hipcub", "thrust"} - set(headers):
             (tmp_path / "include" / name).mkdir(parents=True)
         usage = shutil.disk_usage(tmp_path)._replace(free=free * 10**9)
@@ -30,7 +30,7 @@ def preflight(tmp_path, monkeypatch):
             "can_solve",
             lambda specs, _: not any(spec.split()[0] in packages for spec in specs),
         )
-        node = graph_of("6.4", "pytorch", supplier=Supplier.AMD).root
+        node = graph_of("6.4", "pytorch", supplier=Supplier.AMD, **choices).root
         try:
             pytorch_preflight.preflight(
                 node, RocmInstall(PurePath(tmp_path)), Settings(tmp_path, tmp_path)
@@ -59,6 +59,11 @@ def test_all_that_is_lacking_is_named_at_once(preflight):
         assert words in complaint
     assert "rocprim" not in complaint
     assert "numpy" not in complaint
+
+
+@pytest.mark.parametrize("profile", Profile)
+def test_the_room_for_host_code_does_not_grow_with_the_gpus(preflight, profile):
+    assert preflight(free=13, arch="gfx908,gfx90a,gfx942,gfx1030,gfx1100", profile=profile) is None
 
 
 def test_a_missing_python_is_not_blamed_on_its_packages(preflight):

@@ -14,6 +14,7 @@ from typing import Self
 from msgspec import Struct
 from packaging.version import Version
 
+from rocforge.catalog.costs import costs_of
 from rocforge.catalog.model import CxxAbi, Profile
 from rocforge.catalog.optional import optional_library
 from rocforge.catalog.options import Scalar, Table
@@ -62,8 +63,6 @@ _SCRIPTS = (
 _IMPORTS = 'python -c "import torch; assert torch.version.hip and torch.cuda.has_magma"'
 _LINK_SCRIPTS = ("recipes/pytorch-rocm/post-link.sh", "recipes/pytorch-rocm/pre-unlink.sh")
 _TOOLS = ("ccache", "cmake 3.*", "ninja")
-# Gigabytes of disk: once, and for each target.
-_DISK = {Profile.RELEASE: (12, 1), Profile.QUICK: (8, 3)}
 
 # Read by configure.sh and launcher.sh. The flags come last on each compiler's command line.
 _PROFILES: Mapping[Profile, Table] = {
@@ -306,11 +305,11 @@ def _cxx_runtime(node: Node, rocm: RocmInstall) -> list[str]:
 
 
 def _missing_room(node: Node, torch: TorchOptions, settings: Settings) -> Iterator[str]:
-    once, each = _DISK[node.profile]
-    needed = once + each * len(node.stack.targets)
+    # The room for each GPU's code is part of working_space, which every build asks for.
+    needed = costs_of(node.name).work_gigabytes
     if (free := shutil.disk_usage(settings.cache).free / 1e9) < needed:
         yield (
-            f"It needs {needed} GB in {settings.cache}, and {free:.0f} GB is free. "
+            f"It needs {needed:g} GB in {settings.cache}, and {free:.0f} GB is free. "
             "Free some, or set ROCFORGE_CACHE to a folder on a larger disk."
         )
     one_job = int(torch.variables["JOB_MEGABYTES"])
