@@ -57,19 +57,17 @@ def estimate(graph: Graph, settings: Settings) -> Estimate:
         disk += _TOOLS_DISK
 
     seconds = _SECONDS_FOR_EACH_PACKAGE * len(to_build) * len(stack.target_sets)
-    work = 0.0
     for node in to_build:
         if not node.source:
             continue
         costs = costs_of(node.name)
         minutes = costs.in_profile(node.profile)
         seconds += round(60 * (minutes.once + minutes.each_gpu * len(stack.targets)))
-        work = max(work, costs.work_gigabytes)
         if not (node.source.path or cache.has("downloads", node.source.sha256 or "-", settings)):
             download += costs.source_megabytes * 10**6
     if to_build:
         rocm_size = sum(deb.installed_size for deb in debs or ())
-        disk += working_space(graph, rocm_size) + round(work * 10**9)
+        disk += working_space(graph, rocm_size, to_build)
     return Estimate(None if debs is None else download, disk, seconds, cached)
 
 

@@ -107,17 +107,24 @@ def _report_obstacles(
     progress.note(f"warning: {cause}\n  The packages will require the glibc that they need.")
 
 
+def unbuilt(
+    recipes: Sequence[Recipe], builder: Builder, settings: Settings, published: Published | None
+) -> list[Recipe]:
+    """Return the recipes whose packages neither the cache nor the channel has."""
+    listed = published.records if published else {}
+    return [
+        recipe
+        for recipe in recipes
+        if recipe.file_name not in listed and not cache.use(_cached(recipe, builder, settings))
+    ]
+
+
 def build_packages(
     recipes: Sequence[Recipe], builder: Builder, site: BuildSite, published: Published | None
 ) -> None:
     """Put each recipe's package into the site's channel. `recipes` are in build order."""
     add_to_folder(site.channel, [])
-    listed = published.records if published else {}
-    to_build = [
-        recipe
-        for recipe in recipes
-        if recipe.file_name not in listed and not cache.use(_cached(recipe, builder, site.settings))
-    ]
+    to_build = unbuilt(recipes, builder, site.settings, published)
     _try_patches(to_build, builder, site)
     independent = [recipe for recipe in to_build if not recipe.has_environment]
     with _building_ahead(independent, builder, site) as ahead:

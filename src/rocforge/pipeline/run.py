@@ -72,7 +72,7 @@ def build(job: Job, settings: Settings, progress: Progress) -> list[Path]:
             if node.name in new:
                 with progress.step(f"Checking that {node.name} can be built"):
                     preflight(node, rocm, settings)
-        with _build_site(job, rocm, settings, progress) as site:
+        with _build_site(job, recipes, rocm, settings, progress) as site:
             _build_and_verify(job, graph, recipes, verified, site)
     return packages
 
@@ -98,7 +98,7 @@ def compile_shard(job: Job, shard: Shard, settings: Settings, progress: Progress
             return
         with progress.step(f"Checking that {name} can be built"):
             preflight(graph.root, rocm, settings)
-        with _build_site(job, rocm, settings, progress) as site:
+        with _build_site(job, recipes, rocm, settings, progress) as site:
             build_packages(_in_host_of(recipe, recipes, graph), job.builder, site, job.published)
             with progress.step(f"Compiling shard {shard} of {recipe.stem}"):
                 job.builder.compile_shard(recipe, site, shard)
@@ -144,10 +144,12 @@ def _prepare(
 
 @contextmanager
 def _build_site(
-    job: Job, rocm: RocmInstall, settings: Settings, progress: Progress
+    job: Job, recipes: Sequence[Recipe], rocm: RocmInstall, settings: Settings, progress: Progress
 ) -> Iterator[BuildSite]:
+    unbuilt = packaging.unbuilt(recipes, job.builder, settings, job.published)
+    needed = working_space(job.graph, rocm.size, [each.node for each in unbuilt if each.node])
     with workspace(settings) as place:
-        cache.require_space(place.folder, working_space(job.graph, rocm.size), "Building")
+        cache.require_space(place.folder, needed, "Building")
         yield BuildSite(rocm, place, place.folder / "staging", job.jobs, settings, progress)
 
 

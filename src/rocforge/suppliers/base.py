@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import PurePath
 from typing import Protocol
 
+from rocforge.catalog.costs import costs_of
 from rocforge.catalog.debian_lock import Deb
 from rocforge.catalog.model import Catalog, Release, Supplier, System
 from rocforge.catalog.version import RocmVersion
 from rocforge.errors import InputError, MachineError
 from rocforge.progress import Progress
 from rocforge.repack.selection import Tree
-from rocforge.resolve.graph import Graph, RocmStack
+from rocforge.resolve.graph import Graph, Node, RocmStack
 from rocforge.resolve.resolver import Offering
 from rocforge.roots.root import Repository, Root, RootSpec
 from rocforge.roots.sandbox import Bubblewrap, HostSandbox, Sandbox, resolve_in
@@ -113,10 +114,15 @@ def require_release(stack: RocmStack, found: RocmVersion | None) -> None:
         )
 
 
-def working_space(graph: Graph, rocm_size: int) -> int:
-    """Estimate the most bytes that building and testing `graph` takes at any one time."""
+def working_space(graph: Graph, rocm_size: int, to_build: Iterable[Node] = ()) -> int:
+    """Estimate the most bytes that building and testing `graph` takes at any one time.
+
+    Only what is still `to_build` needs a build folder, and one product is compiled at a time.
+    """
     stack = graph.stack
     share = min(len(stack.targets) / _GPUS_IN_A_ROCM, 1) if stack.prune else 1
     code = sum(node.gpu_code_megabytes for node in graph) * 10**6 * len(stack.targets)
     libraries = round(rocm_size * share)
-    return _FOR_ANY_BUILD + _COPIES_OF_A_LIBRARY * libraries + _COPIES_OF_COMPILED_CODE * code
+    copies = _COPIES_OF_A_LIBRARY * libraries + _COPIES_OF_COMPILED_CODE * code
+    folders = (costs_of(node.name).work_gigabytes for node in to_build if node.source)
+    return _FOR_ANY_BUILD + copies + round(max(folders, default=0) * 10**9)

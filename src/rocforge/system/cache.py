@@ -140,7 +140,7 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
     if free < size:
         raise MachineError(
             f"{purpose} needs {size / 1e9:.1f} GB in {folder}, and {free / 1e9:.1f} GB is free.",
-            "Free some space, or set ROCFORGE_CACHE to a folder on a larger disk.",
+            "Free some space, or move it to a larger disk with ROCFORGE_CACHE or ROCFORGE_SCRATCH.",
         )
 
 

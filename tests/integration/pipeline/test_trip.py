@@ -15,7 +15,7 @@ from rocforge.files import sha256_of
 from rocforge.settings import DATA
 from rocforge.verify.report import read_report
 from support.boms import valid_bom
-from support.builds import User, contents, index_of, provenance_of
+from support.builds import BARE, User, contents, index_of, provenance_of
 from support.caches import another_machine
 from support.conda_client import conda_install
 from support.http_server import serve
@@ -142,6 +142,26 @@ def test_repeating_it_does_nothing_and_mends_a_damaged_package(
     package.write_bytes(b"half a package")
     build_untested(user, "5.4", source, *TWO_GPUS)
     assert sha256_of(package) == before
+
+
+@pytest.mark.parametrize("options", [(), ("--shard=1/2",)])
+def test_only_a_compile_that_is_still_to_do_asks_for_the_room_of_its_objects(
+    built, cli, source, settings, tmp_path, monkeypatch, options
+):
+    full = shutil.disk_usage(tmp_path)._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+
+    def gigabytes_asked(variables):
+        for name, value in (BARE | built.variables | variables).items():
+            monkeypatch.setenv(name, str(value))
+        request = ["magma", "--rocm=5.4", "--source", source, "--output", tmp_path / "output"]
+        code, _, said = cli("build", *request, *TWO_GPUS, *options)
+        assert code == 3, said
+        return float(re.search(r"Building needs ([\d.]+) GB", said)[1])
+
+    cached = gigabytes_asked({})
+    fresh = gigabytes_asked(another_machine(tmp_path / "cache", settings))
+    assert fresh - cached == pytest.approx(1)
 
 
 def test_shards_on_other_machines_give_the_very_same_packages(

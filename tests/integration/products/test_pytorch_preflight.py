@@ -1,11 +1,11 @@
-import shutil
+import os
 from dataclasses import replace
 from pathlib import PurePath
 
 import pytest
 
 from rocforge.address import Address
-from rocforge.catalog.model import Profile, Supplier
+from rocforge.catalog.model import Supplier
 from rocforge.channel.folder import add_to_folder
 from rocforge.errors import MachineError
 from rocforge.products.pytorch import recipes as pytorch_preflight
@@ -18,13 +18,12 @@ from support.packages import make_package
 
 @pytest.fixture
 def preflight(tmp_path, monkeypatch):
-    """Returns the complaint, given what ROCm and conda-forge lack and the gigabytes free."""
+    """Returns the complaint, given what ROCm and conda-forge lack and the gigabytes of memory."""
 
-    def run(headers=(), packages=(), free=100, **choices):
+    def run(headers=(), packages=(), memory=100, **choices):
         for name in {"rocprim", "hipcub", "thrust"} - set(headers):
             (tmp_path / "include" / name).mkdir(parents=True)
-        usage = shutil.disk_usage(tmp_path)._replace(free=free * 10**9)
-        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+        monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": memory, "SC_PAGE_SIZE": 10**9}.get)
         monkeypatch.setattr(
             pytorch_preflight,
             "can_solve",
@@ -47,23 +46,18 @@ def test_a_machine_that_has_everything_passes(preflight):
 
 
 def test_all_that_is_lacking_is_named_at_once(preflight):
-    complaint = preflight(["hipcub", "thrust"], ["pyyaml", "ninja", "libstdcxx"], free=3)
+    complaint = preflight(["hipcub", "thrust"], ["pyyaml", "ninja", "libstdcxx"], memory=3)
     for words in (
         "no hipcub",
         "no thrust",
         "pyyaml",
         "ninja",
         "needs libstdcxx >=",
-        "3 GB is free",
+        "this machine has 3000 MB",
     ):
         assert words in complaint
     assert "rocprim" not in complaint
     assert "numpy" not in complaint
-
-
-@pytest.mark.parametrize("profile", Profile)
-def test_the_room_for_host_code_does_not_grow_with_the_gpus(preflight, profile):
-    assert preflight(free=13, arch="gfx908,gfx90a,gfx942,gfx1030,gfx1100", profile=profile) is None
 
 
 def test_a_missing_python_is_not_blamed_on_its_packages(preflight):

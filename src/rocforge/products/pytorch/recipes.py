@@ -5,7 +5,6 @@ for the metapackage pytorch-rocm.
 """
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from typing import Self
 from msgspec import Struct
 from packaging.version import Version
 
-from rocforge.catalog.costs import costs_of
 from rocforge.catalog.model import CxxAbi, Profile
 from rocforge.catalog.optional import optional_library
 from rocforge.catalog.options import Scalar, Table
@@ -256,7 +254,7 @@ def preflight(node: Node, rocm: RocmInstall, settings: Settings) -> None:
     problems = [
         *_missing_headers(node, torch, rocm),
         *_missing_packages(node, torch, rocm, settings),
-        *_missing_room(node, torch, settings),
+        *_missing_memory(torch),
     ]
     if problems:
         raise MachineError(
@@ -304,14 +302,7 @@ def _cxx_runtime(node: Node, rocm: RocmInstall) -> list[str]:
     return []
 
 
-def _missing_room(node: Node, torch: TorchOptions, settings: Settings) -> Iterator[str]:
-    # The room for each GPU's code is part of working_space, which every build asks for.
-    needed = costs_of(node.name).work_gigabytes
-    if (free := shutil.disk_usage(settings.cache).free / 1e9) < needed:
-        yield (
-            f"It needs {needed:g} GB in {settings.cache}, and {free:.0f} GB is free. "
-            "Free some, or set ROCFORGE_CACHE to a folder on a larger disk."
-        )
+def _missing_memory(torch: TorchOptions) -> Iterator[str]:
     one_job = int(torch.variables["JOB_MEGABYTES"])
     if (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10**6) < one_job:
         yield f"One compiler may take {one_job} MB of memory, and this machine has {memory} MB."
