@@ -227,6 +227,8 @@ def build_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Render, build, audit and smoke-test packages, and add them to a channel."""
+    import loky
+
     from rocforge.builders.conda_build import BUILDERS
     from rocforge.builders.object_cache import open_object_store
     from rocforge.catalog.model import choose
@@ -275,11 +277,13 @@ def build_command(
             print_json({"channel": delivery.channel.public})
         return
 
+    # A container sees every core of its host. loky counts only those that its quota pays for.
+    jobs = jobs or loky.cpu_count()
     packages: list[Path] = []
     with time_limit(seconds):
         for graph in graphs:
             published = Published.read(store, graph.stack.rocm, label) if store else None
-            job = Job(graph, output, BUILDERS[builder], jobs or Job.jobs, published, full_sweep)
+            job = Job(graph, output, BUILDERS[builder], jobs, published, full_sweep)
             if not share:
                 packages += build(job, settings, progress)
             elif graph.root.name == product:

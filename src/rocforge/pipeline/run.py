@@ -1,6 +1,5 @@
 """The whole way from a graph to tested packages in a channel."""
 
-import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rocforge import __version__
-from rocforge.builders.conda_build import CONDA_BUILD, Builder, BuildSite, object_costs
+from rocforge.builders.conda_build import Builder, BuildSite, object_costs
 from rocforge.builders.ninja import Shard
 from rocforge.channel.folder import add_to_folder, require_working_folder
 from rocforge.channel.records import SUBDIR
@@ -46,8 +45,8 @@ from rocforge.verify.report import MadeBy, Report, read_report, write_report
 class Job:
     graph: Graph
     output: Path
-    builder: Builder = CONDA_BUILD
-    jobs: int = len(os.sched_getaffinity(0))
+    builder: Builder
+    jobs: int
     published: Published | None = None
     full_sweep: bool = False
 

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from rocforge.errors import OutOfTimeError
+from rocforge.pipeline import run
 from rocforge.pipeline.render import recipes_of, with_inputs
 from rocforge.pipeline.run import time_limit
 from rocforge.recipe.context import RecipeContext
@@ -21,12 +22,12 @@ from support.packages import make_package
 def cost(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("ROCFORGE_CACHE", str(tmp_path / "cache"))
 
-    def run(*arguments):
+    def plan(*arguments):
         code, out, error = cli("plan", "--arch=gfx90a", *arguments, "--json")
         assert code == 0, error
         return json.loads(out)["cost"]
 
-    return run
+    return plan
 
 
 def test_more_work_costs_more(cost):
@@ -113,3 +114,14 @@ def test_the_time_limit_passes_through_code_that_retries():
     with pytest.raises(OutOfTimeError, match="carries on") as stop, time_limit(0.01):
         retry_for_ever()
     assert stop.value.exit_code == 75
+
+
+@pytest.mark.parametrize(("options", "jobs"), [((), 1), (("--jobs=5",), 5)])
+def test_a_limit_on_the_cores_lowers_the_default_jobs(cli, tmp_path, monkeypatch, options, jobs):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # It stands in for a container's quota.
+    monkeypatch.delenv("MAX_JOBS", raising=False)
+    asked = []
+    monkeypatch.setattr(run, "compile_shard", lambda job, *_: asked.append(job.jobs))
+    request = ["magma", "--rocm=5.7", "--arch=gfx90a", "--shard=1/2", "--output", tmp_path / "out"]
+    code, _, error = cli("build", *request, *options)
+    assert (code, asked) == (0, [jobs]), error
