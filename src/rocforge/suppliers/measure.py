@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -267,9 +268,14 @@ def identify_compiler(
 
 
 def _run(rocm: RocmInstall, *argv: str) -> subprocess.CompletedProcess[str]:
-    # Left to itself, every hipcc finds its device libraries. Given ROCM_PATH, Debian's does not.
-    command = rocm.sandbox.wrap(argv, env={"PATH": rocm.environment["PATH"]}, cwd=Path("/"))
-    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    # clang leaves a temporary folder behind, even when it is only asked what it would run.
+    with tempfile.TemporaryDirectory(prefix="rocforge-") as scratch:
+        # Left to itself, every hipcc finds its device libraries. Given ROCM_PATH, Debian's doesn't.
+        variables = {"PATH": rocm.environment["PATH"], "TMPDIR": scratch}
+        command = rocm.sandbox.wrap(argv, env=variables, cwd=Path("/"), writable=[Path(scratch)])
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
 
 
 def gpu_code_of(selection: Selection) -> dict[str, Parts]:
