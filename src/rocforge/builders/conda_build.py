@@ -39,11 +39,12 @@ _LEAN_START = (
     "import conda_build.utils, runpy, sys; conda_build.utils.directory_size = lambda path: 0; "
     "del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
 )
-# conda-build pads the host prefix to 255 characters, so its last part would depend on where the
-# workspace lies. With that part fixed, paths relative to the source are alike on every machine,
-# and so are ccache's keys. The whole must stay within 255, or Python cannot be installed there.
-# A short prefix costs nothing, since no binary of ours has it rewritten.
-_PREFIX_NAME_LENGTH = 26
+# conda-build pads the host prefix to 255 characters, the most that Python can be installed in, so
+# its name would depend on where the workspace lies. We pad the folder above it instead. Paths
+# relative to the source are then alike on every machine, and so are ccache's keys. Absolute ones
+# are equally long, and so is the room that a linker leaves for a run path in a library.
+_PREFIX_NAME = "_h_env_placehold_placehold"
+_CROOT_LENGTH = 255 - len(f"/{_PREFIX_NAME}")
 _CGROUPS = Path("/sys/fs/cgroup")  # Build scripts read the job's memory limit there.
 _NINJA_STATUS = re.compile(r"\[(?P<done>\d+)/(?P<total>\d+)\] ")
 
@@ -181,13 +182,13 @@ class Builder:
         variables: Mapping[str, str],
     ) -> list[str]:
         work, conda_forge = site.work, site.settings.conda_forge.public
-        croot = work / "croot"
+        croot = f"{work}/croot".ljust(_CROOT_LENGTH, "_")
         command = [
             *(tools / "bin/python", "-P", "-c", _LEAN_START, tools / "bin" / self.program),
             *arguments,
             *("--override-channels", "--channel", site.channel.as_uri(), "--channel", conda_forge),
             *("--croot", croot, "--no-build-id"),
-            *("--prefix-length", len(f"{croot}/") + _PREFIX_NAME_LENGTH),
+            *("--prefix-length", len(f"{croot}/{_PREFIX_NAME}")),
             *("--output-folder", work / "out", "--no-anaconda-upload"),
         ]
         mirror = Path(conda_forge.removeprefix("file://"))
