@@ -6,6 +6,7 @@ scripts that name it. Either would tell where the package was built, and change 
 
 import csv
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,9 @@ from rocforge.files import record_hash, sha256_of, write_json
 PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
 """conda's own name for a prefix that is not known yet."""
 _RECORD = ".dist-info/RECORD"
+# pip's script goes through sh if Python's path is long. That would fail in an environment whose
+# path has a space, whereas conda adapts a plain shebang to the place where it installs.
+_THROUGH_SH = re.compile(rb"""\A#!/bin/sh\n'''exec' (\S+) "\$0" "\$@"\n' '''\n?""")
 
 PathEntry = dict[str, Any]
 
@@ -48,7 +52,8 @@ def remove_traces(tree: Path) -> None:
             # In a binary file the placeholder must keep its length.
             if entry.get("file_mode") == "text":
                 file, prefix = tree / entry["_path"], entry["prefix_placeholder"]
-                file.write_bytes(file.read_bytes().replace(prefix.encode(), PLACEHOLDER.encode()))
+                text = file.read_bytes().replace(prefix.encode(), PLACEHOLDER.encode())
+                file.write_bytes(_THROUGH_SH.sub(rb"#!\1\n", text))
                 entry["prefix_placeholder"] = PLACEHOLDER
                 measure(tree, entry)
         for entry in entries:

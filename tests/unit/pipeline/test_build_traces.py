@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from pip._vendor.distlib.scripts import ScriptMaker
 
 from rocforge.builders.traces import PLACEHOLDER, remove_traces
 from rocforge.files import record_hash, sha256_of
@@ -13,7 +14,8 @@ RECORD = f"{SITE}/a-1.dist-info/RECORD"
 
 def built_in(prefix, tree):
     """A tree as pip and conda-build leave it, with a script that names the build's prefix."""
-    files = {"bin/a": f"#!{prefix}/bin/python\n", f"{SITE}/a, b.py": "", RECORD: ""}
+    shebang = ScriptMaker(None, None)._build_shebang(f"{prefix}/bin/python".encode(), b"")
+    files = {"bin/a": shebang.decode(), f"{SITE}/a, b.py": "", RECORD: ""}
     for name, text in {**files, "info/has_prefix": f"{prefix} text bin/a\n"}.items():
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(text)
@@ -34,8 +36,9 @@ def files(tmp_path):
     return built_in("/home/someone/work/_h_env", tmp_path / "one")
 
 
-def test_two_folders_give_the_same_files(files, tmp_path):
-    assert files == built_in("/scratch/_h_env", tmp_path / "other")
+@pytest.mark.parametrize("prefix", ["/scratch/_h_env", "/too-long-for-a-shebang" * 10])
+def test_two_folders_give_the_same_files(files, tmp_path, prefix):
+    assert files == built_in(prefix, tmp_path / "other")
 
 
 def test_an_installer_still_finds_the_prefix_to_replace(files, tmp_path):
