@@ -19,7 +19,8 @@ export PYTORCH_NVCC="$BASH $RECIPE_DIR/hipcc_by_gpu.sh $PREFIX/bin/hipcc"
 # libtorch's templates are mangled as GCC does it, and as clang did before 18.
 # Unoptimised code would get libstdc++'s assertions, on which PyTorch's kernel templates trap.
 export CFLAGS="$OPTIMISATION -w -fclang-abi-compat=17 -D_GLIBCXX_NO_ASSERTIONS"
-export LDFLAGS=-Wl,--strip-all
+# A build ID would hash the first run path, which names the build's folder.
+export LDFLAGS=-Wl,--strip-all,--build-id=none
 [[ -z $GPU_TARGETS ]] || LDFLAGS+=" $GPU_CODE_LAST"
 export CXXFLAGS=$CFLAGS HIPCC_COMPILE_FLAGS_APPEND=$CFLAGS
 # hipcc adds those flags behind ccache, which would take a quick object for an optimised one.
