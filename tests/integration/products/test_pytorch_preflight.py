@@ -20,7 +20,7 @@ from support.packages import make_package
 def preflight(tmp_path, monkeypatch):
     """Returns the complaint, given what ROCm and conda-forge lack and the gigabytes of memory."""
 
-    def run(headers=(), packages=(), memory=100, **choices):
+    def run(headers=(), packages=(), memory=100):
         for name in {"rocprim", "hipcub", "thrust"} - set(headers):
             (tmp_path / "include" / name).mkdir(parents=True)
         monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": memory, "SC_PAGE_SIZE": 10**9}.get)
@@ -29,7 +29,7 @@ def preflight(tmp_path, monkeypatch):
             "can_solve",
             lambda specs, _: not any(spec.split()[0] in packages for spec in specs),
         )
-        node = graph_of("6.4", "pytorch", supplier=Supplier.AMD, **choices).root
+        node = graph_of("6.4", "pytorch", supplier=Supplier.AMD).root
         try:
             pytorch_preflight.preflight(
                 node, RocmInstall(PurePath(tmp_path)), Settings(tmp_path, tmp_path)
